@@ -1,0 +1,1 @@
+//! Runs YAML workflows of coding agents: the reference host.

@@ -1,0 +1,3 @@
+//! The `paseo-flow` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A durable, embeddable engine for workflows of coding agents.

@@ -1,0 +1,1 @@
+//! Expressions and templates of paseo-flow workflows.

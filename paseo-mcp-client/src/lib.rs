@@ -1,0 +1,1 @@
+//! Client for a Paseo daemon's MCP endpoint, and subagents.

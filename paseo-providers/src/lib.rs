@@ -1,0 +1,1 @@
+//! Agent runners and service adapters for paseo-engine.
