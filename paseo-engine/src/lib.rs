@@ -1,1 +1,12 @@
 //! A durable, embeddable engine for workflows of coding agents.
+
+mod clock;
+mod dropped;
+mod id;
+mod status;
+pub mod store;
+
+pub use clock::{Clock, SystemClock, Time};
+pub use dropped::{DropReason, Dropped, Unmatched};
+pub use id::{ExecutionId, InvalidId, NodeId, RunId};
+pub use status::{Outcome, RunStatus, StepStatus, UnknownWord};
