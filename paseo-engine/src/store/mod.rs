@@ -13,6 +13,11 @@ use crate::dropped::Dropped;
 use crate::id::{NodeId, RunId};
 use crate::status::RunStatus;
 
+mod changes;
+mod memory;
+
+pub use memory::MemoryStore;
+
 /// Durable storage for an [`Engine`](crate::Engine).
 ///
 /// Each write is atomic, and durable before it returns. One that fails with [`StoreError::Unavailable`], or whose
@@ -40,12 +45,14 @@ pub trait Store: Send + Sync + 'static {
     async fn changed(&self, node: NodeId) -> Change;
 
     /// Records an event and the runs that it starts, unless one of its keys has been recorded before.
-    /// Fails with [`StoreError::Fenced`] if the holder is dead.
+    ///
+    /// Fails with [`StoreError::Fenced`] if the holder is dead. An event that is no duplicate fails with
+    /// [`StoreError::Conflict`] if one of its runs exists.
     async fn admit(&self, admission: Admission) -> Result<Admitted, StoreError>;
 
     /// Adds one commit to a run's journal.
     ///
-    /// Fails with [`StoreError::Fenced`] if [`Append::holder`] is set and does not hold the run, else with
+    /// Fails with [`StoreError::Fenced`] if [`Append::holder`] is set and is dead or not the holder, else with
     /// [`StoreError::Conflict`] unless the journal has exactly [`Append::position`] commits.
     async fn append(&self, append: Append) -> Result<(), StoreError>;
 
@@ -70,6 +77,14 @@ pub trait Store: Send + Sync + 'static {
     /// Sets or deletes a record if its value is `expected`, and says whether it was.
     async fn swap(&self, space: &str, key: &str, expected: Option<&str>, new: Option<&str>)
     -> Result<bool, StoreError>;
+
+    /// Deletes a run if it is not live and its journal has exactly `position` commits, and says whether it did.
+    /// The keys of its event stay.
+    async fn forget_run(&self, run: RunId, position: u64) -> Result<bool, StoreError>;
+
+    /// Deletes what is left of events whose [time](Admission::time) is before `before`: the dropped ones, and the keys
+    /// of those that have no run any more. It may do so in several writes.
+    async fn forget_events(&self, before: Time) -> Result<(), StoreError>;
 }
 
 /// Why a store did not do what was asked.
@@ -141,6 +156,14 @@ pub struct Admission {
     pub runs: Vec<NewRun>,
     /// What to list, if the event starts nothing.
     pub dropped: Option<DroppedEvent>,
+}
+
+impl Admission {
+    /// When the event came, as its ids tell. The keys of an event without an id are never forgotten.
+    pub fn time(&self) -> Option<Time> {
+        let id = self.runs.first().map(|run| run.id).or(self.dropped.as_ref().map(|event| event.id));
+        id.map(|id| id.created_at())
+    }
 }
 
 /// A run and its first commit.
