@@ -1,1 +1,42 @@
 //! Runs YAML workflows of coding agents: the reference host.
+//!
+//! This crate is wiring and presentation. It finds the project, the store and the host file, builds an engine from
+//! them, and shows what the engine does. Logic that a second host would need is in the libraries.
+
+#![allow(dead_code, reason = "the commands that need a store are not registered yet")]
+
+mod commands;
+mod exit;
+mod host_file;
+mod input;
+mod options;
+mod project;
+mod secret;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Cli;
+use crate::exit::Exit;
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let Cli { options, command } = Cli::parse();
+    terminal::start_logging(command.log_level());
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&options));
+        // A thread that waits on standard input cannot be stopped, and must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|error| exit::report(&error, options.json));
+    match terminal::lost_output() {
+        Some(error) => {
+            terminal::error(format_args!("cannot write to standard output: {error}"));
+            Exit::Failure.into()
+        }
+        None => exit.into(),
+    }
+}

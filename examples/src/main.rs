@@ -1,3 +1,5 @@
 //! The `paseo-flow` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    paseo_flow::main()
+}

@@ -1,0 +1,93 @@
+//! The host file: what belongs to whoever runs the workflows, and so is not in the project.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use etcetera::BaseStrategy;
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use crate::options::STORE_VARIABLE;
+use crate::secret::{self, Secret};
+
+/// The host file's contents. Every key is optional, and an unknown one is an error.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct HostFile {
+    /// Each person's identities, such as `slack:U1`.
+    people: BTreeMap<String, Vec<String>>,
+    /// The accounts that `run_as` may name.
+    service_accounts: BTreeMap<String, ServiceAccount>,
+    /// The named agent that does an imported stage which names none.
+    pub(crate) primary_runtime: Option<String>,
+
+    #[serde(skip)]
+    dir: PathBuf,
+    #[serde(skip)]
+    secret_variables: BTreeSet<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ServiceAccount {
+    active: bool,
+}
+
+impl HostFile {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let mut file =
+            Self::parse(&crate::input::read(path)?).with_context(|| format!("in the host file {}", path.display()))?;
+        file.dir = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        Ok(file)
+    }
+
+    /// The one in the user's config folder, which need not exist.
+    pub(crate) fn read_default() -> Result<Self> {
+        let folders = etcetera::choose_base_strategy().ok();
+        match folders.map(|folders| folders.config_dir().join("paseo-flow/host.yml")) {
+            Some(path) if path.symlink_metadata().is_ok() => Self::read(&path),
+            _ => Ok(Self::default()),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        // A `Value` refuses a repeated key, where a typed map would keep the last. Only the typed pass knows lines.
+        let document: serde_yaml::Value = serde_yaml::from_str(text)?;
+        if document.is_null() {
+            return Ok(Self::default());
+        }
+        Ok(Self { secret_variables: secret::variables(&document), ..serde_yaml::from_str(text)? })
+    }
+
+    /// The value of one of this file's secrets.
+    pub(crate) fn secret(&self, secret: &Secret) -> Result<SecretString> {
+        secret.read(&self.dir)
+    }
+
+    /// The environment variables that agents and commands must not inherit.
+    pub(crate) fn hidden_variables(&self) -> impl Iterator<Item = &str> {
+        self.secret_variables.iter().map(String::as_str).chain([STORE_VARIABLE])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problem(text: &str) -> String {
+        format!("{:#}", HostFile::parse(text).unwrap_err())
+    }
+
+    #[test]
+    fn a_file_of_comments_is_an_empty_one() {
+        assert!(HostFile::parse("# nobody yet\n").unwrap().people.is_empty());
+    }
+
+    #[test]
+    fn unknown_and_repeated_keys_are_errors() {
+        assert!(problem("people: {}\npoeple: {}\n").contains("unknown field `poeple`"));
+        assert!(problem("service_accounts:\n  bot: {actve: true}\n").contains("line 2"));
+        assert!(problem("people:\n  a: [slack:U1]\n  a: [slack:U2]\n").contains("duplicate"));
+    }
+}

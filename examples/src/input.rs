@@ -1,0 +1,28 @@
+//! Reading the files that arguments name.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+
+const LARGEST_MIB: u64 = 32;
+
+/// The text of a file, or of standard input for `-`, without a byte-order mark.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let name = path.display();
+    let cannot_read = || format!("cannot read {name}");
+    let source: Box<dyn Read> =
+        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).with_context(cannot_read)?) };
+    let mut bytes = Vec::new();
+    source.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes).with_context(cannot_read)?;
+    ensure!(bytes.len() as u64 <= LARGEST_MIB << 20, "{name} is larger than {LARGEST_MIB} MiB");
+    let text = String::from_utf8(bytes).ok().with_context(|| format!("{name} is not UTF-8 text: save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The JSON document in a file.
+pub(crate) fn json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read(path)?).with_context(|| format!("{} is not the JSON that is needed", path.display()))
+}

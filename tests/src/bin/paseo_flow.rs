@@ -1,0 +1,5 @@
+//! `paseo-flow`, for the tests to run.
+
+fn main() -> std::process::ExitCode {
+    paseo_flow::main()
+}
