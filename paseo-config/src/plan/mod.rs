@@ -1,0 +1,67 @@
+//! The checked plan: what an engine runs.
+//!
+//! The serde form of a [`Workflow`] is a stored format. An engine pins a run to it and reads it back without checking
+//! again, so it is self-contained and deterministic, holds no source positions, and leaves out what is at its default.
+
+mod arguments;
+mod authority;
+mod failure;
+mod order;
+mod step;
+mod workflow;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub use arguments::Arguments;
+pub use authority::{
+    Agent, AgentSelector, Environment, GithubGrant, Price, ResolveError, Selector, Worktree, WorktreeMode,
+    WorktreeScope,
+};
+pub use failure::{FailureAction, FailureClass};
+pub use step::{
+    AgentStep, CallStep, CommandStep, DecisionStep, EnvPart, ForEach, GateStep, Join, OutputGrant, ParallelStep,
+    Process, Program, PromptBlock, Rewind, Session, Step, StepKind, WriteStep,
+};
+pub use workflow::{
+    Concurrency, ConcurrencyPolicy, FactFilter, FactRule, Filters, Input, InputType, Limits, Schedule, Senders,
+    Workflow,
+};
+
+/// A project's workflows, agents and environments, all checked. Cheap to clone.
+#[derive(Debug, Clone, Default)]
+pub struct Plan(Arc<Contents>);
+
+#[derive(Debug, Default)]
+struct Contents {
+    workflows: Vec<Arc<Workflow>>,
+    by_name: HashMap<String, usize>,
+    agents: BTreeMap<String, Arc<Agent>>,
+    environments: BTreeMap<String, Arc<Environment>>,
+}
+
+impl Plan {
+    /// Every workflow, disabled ones included, in the order of their files.
+    pub fn workflows(&self) -> &[Arc<Workflow>] {
+        &self.0.workflows
+    }
+
+    /// The workflow with this name, in constant time.
+    pub fn workflow(&self, name: &str) -> Option<&Arc<Workflow>> {
+        self.0.by_name.get(name).map(|&index| &self.0.workflows[index])
+    }
+
+    /// The named agents: the project's roster.
+    pub fn agents(&self) -> &BTreeMap<String, Arc<Agent>> {
+        &self.0.agents
+    }
+
+    /// The environments that a step can run in.
+    pub fn environments(&self) -> &BTreeMap<String, Arc<Environment>> {
+        &self.0.environments
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
