@@ -243,6 +243,7 @@ impl<'a> Analysis<'a> {
     }
 
     fn list<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) -> Listed {
+        self.spend(1)?;
         let mut seen = HashSet::new();
         let mut distinct = Vec::new();
         for value in values {
@@ -309,7 +310,10 @@ impl<'a> Analysis<'a> {
         if firsts.len() * seconds.len() > MAX_COMBINATIONS {
             return Err(ChoiceError::TooMany);
         }
-        self.spend(firsts.len() * seconds.len())?;
+        // An operation may read all of its subject, once for each second operand.
+        for first in firsts.iter() {
+            self.spend(to_json(first).len() * seconds.len())?;
+        }
         let mut results = Vec::new();
         for first in firsts.iter() {
             for second in &seconds {

@@ -98,7 +98,7 @@ pub(crate) enum Fault<'a> {
     /// The segment at this position is absent from a value of this type.
     NoSegment(&'a Path, usize, &'static str),
     /// The index node's key is absent from a value of this type.
-    NoMember(&'a Node, Rc<Value>, &'static str),
+    NoMember(&'a Node, Rc<Held<'a>>, &'static str),
     Fatal(Rc<EvalError>),
 }
 
@@ -213,8 +213,7 @@ impl<'a> Evaluator<'a> {
     #[inline(never)]
     fn index(&mut self, node: &'a Node, base: &'a Node, key: &'a Node) -> Outcome<'a> {
         let (base, key) = (self.eval(base)?, self.eval(key)?);
-        base.part(|base| member(base, &key))
-            .ok_or_else(|| Fault::NoMember(node, Rc::new(Value::clone(&key)), type_name(&base)))
+        base.part(|base| member(base, &key)).ok_or_else(|| Fault::NoMember(node, Rc::new(key), type_name(&base)))
     }
 
     #[inline(never)]

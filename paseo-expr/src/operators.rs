@@ -173,6 +173,7 @@ impl Function {
                 join(items, if second.is_some() { text()? } else { "," }, *room).into()
             }
             (Self::Join, _) => return Err(Refusal::Type(0, "a list")),
+            (Self::ToJson, _) if *room == 0 => return Err(Refusal::TooLarge),
             (Self::ToJson, _) => to_json(subject).into(),
         };
         // A refused result uses up the room too, so that repeating it costs nothing more.

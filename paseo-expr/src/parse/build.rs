@@ -72,7 +72,12 @@ impl Builder {
         let mut pairs = pair.into_inner().peekable();
         let nots: Vec<_> = std::iter::from_fn(|| pairs.next_if(|pair| pair.as_rule() == Rule::not)).collect();
         let primary = next(&mut pairs);
-        let keys = pairs.map(|pair| self.key(pair)).collect::<Result<Vec<_>>>()?;
+        let mut keys: Vec<Built> = Vec::new();
+        for pair in pairs {
+            let is_slug = primary.as_str() == "paseo"
+                && matches!(&keys[..], [only] if matches!(&only.node.kind, NodeKind::Literal(key) if key == "connections"));
+            keys.push(self.key(pair, is_slug)?);
+        }
         let mut keys = keys.into_iter().peekable();
 
         let mut built = if primary.as_rule() == Rule::name && keyword(primary.as_str()).is_none() {
@@ -96,12 +101,19 @@ impl Builder {
         Ok(built)
     }
 
-    /// The key of a `field` or an `index`.
-    fn key(&self, pair: Pair<'_>) -> Result<Built> {
+    /// The key of a `field` or an `index`. Only a connection's slug may start with a digit after a dot.
+    fn key(&self, pair: Pair<'_>, is_slug: bool) -> Result<Built> {
         let outer = self.span(&pair);
         let inner = next(&mut pair.into_inner());
         let key = match inner.as_rule() {
-            Rule::name => Built::new(NodeKind::Literal(inner.as_str().into()), self.span(&inner), 0)?,
+            Rule::slug if !is_slug => {
+                let word = inner.as_str();
+                let quote = if word.bytes().all(|b| b.is_ascii_digit()) { "" } else { "'" };
+                let message =
+                    format!("a name cannot start with a digit; write `[{quote}{word}{quote}]` without the dot");
+                return Err(SyntaxError::new(self.span(&inner), message));
+            }
+            Rule::name | Rule::slug => Built::new(NodeKind::Literal(inner.as_str().into()), self.span(&inner), 0)?,
             _ => self.expr(inner)?,
         };
         if matches!(key.node.kind, NodeKind::Literal(_)) && constant(&key.node).is_none() {

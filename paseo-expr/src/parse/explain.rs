@@ -30,16 +30,14 @@ pub(super) fn mismatch(source: &str, span: Span, error: &Error<Rule>) -> SyntaxE
     let last_word = &before[before.trim_end_matches(|c| is_name_char(c) || c == '.').len()..];
     let wants_operator = expected.contains(&Rule::operator);
     let message = match token {
-        _ if before.ends_with('.') && token.starts_with(|c: char| c.is_ascii_digit()) => {
-            let key = if token.bytes().all(|b| b.is_ascii_digit()) { token.to_owned() } else { format!("'{token}'") };
-            format!("a name cannot start with a digit; write `[{key}]` without the dot")
-        }
         _ if before.ends_with('.') => format!("expected a name after `.`{found}; other keys are written `['a key']`"),
         "=" if before.ends_with('=') => "write `==` or `!=`; they never convert between types".into(),
-        "=" => "`=` does not compare; write `==`".into(),
-        "&" => "write `&&` for \"and\"".into(),
-        "|" => "write `||` for \"or\"; there are no filters, only functions such as `length(x)`".into(),
-        "?" => "there is no `? :`; write `condition && a || b`, or `a ?? b` for a default".into(),
+        "=" if wants_operator => "`=` does not compare; write `==`".into(),
+        "&" if wants_operator => "write `&&` for \"and\"".into(),
+        "|" if wants_operator => {
+            "write `||` for \"or\"; there are no filters, only functions such as `length(x)`".into()
+        }
+        "?" if wants_operator => "there is no `? :`; write `condition && a || b`, or `a ?? b` for a default".into(),
         "+" | "-" | "*" | "/" | "%" => {
             "there is no arithmetic; to join text, put markers side by side in a template".into()
         }
@@ -57,7 +55,9 @@ pub(super) fn mismatch(source: &str, span: Span, error: &Error<Rule>) -> SyntaxE
         _ if wants_operator && token.eq_ignore_ascii_case("and") => "write `&&` for \"and\"".into(),
         _ if wants_operator && token.eq_ignore_ascii_case("or") => "write `||` for \"or\"".into(),
         "in" if wants_operator => "there is no `in`; write `contains(list, item)`".into(),
-        _ if wants_operator => format!("expected an operator such as `==` or `&&`{found}; text needs quotes"),
+        _ if wants_operator => {
+            format!("expected an operator{found}; is an operator, a comma or a pair of quotes missing?")
+        }
         _ if expected.contains(&Rule::colon) => format!("expected `:` after the key{found}"),
         _ if expected.contains(&Rule::entry) => format!("expected a key in quotes{found}"),
         _ => match BinaryOp::ALL.map(BinaryOp::symbol).into_iter().find(|symbol| before.ends_with(symbol)) {
@@ -68,8 +68,11 @@ pub(super) fn mismatch(source: &str, span: Span, error: &Error<Rule>) -> SyntaxE
     SyntaxError::new(Span::new(at, at + token.len()), message)
 }
 
-/// A word, or else one character.
+/// An operator, a word, or else one character.
 fn first_token(text: &str) -> &str {
+    if let Some(symbol) = ["??", "||", "&&", "==", "!="].into_iter().find(|symbol| text.starts_with(symbol)) {
+        return symbol;
+    }
     match text.chars().next() {
         Some(first) if first.is_alphanumeric() || first == '_' => {
             text.split(|c: char| !c.is_alphanumeric() && !is_name_char(c)).next().unwrap_or(text)
@@ -82,7 +85,7 @@ fn first_token(text: &str) -> &str {
 pub(super) fn nearest<'c>(name: &str, candidates: &[&'c str]) -> Option<&'c str> {
     let name = name.to_lowercase();
     let distances = candidates.iter().map(|&known| (strsim::osa_distance(&name, &known.to_lowercase()), known));
-    distances.min().filter(|(distance, known)| *distance <= known.len().div_ceil(3)).map(|(_, known)| known)
+    distances.min().filter(|(distance, known)| *distance <= (known.len() / 3).max(1)).map(|(_, known)| known)
 }
 
 /// "did you mean" with the nearest candidate, or else all of them.
