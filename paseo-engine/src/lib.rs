@@ -5,6 +5,8 @@ mod dropped;
 mod id;
 mod status;
 pub mod store;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 
 pub use clock::{Clock, SystemClock, Time};
 pub use dropped::{DropReason, Dropped, Unmatched};

@@ -266,3 +266,15 @@ impl Store for MemoryStore {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::MemoryStore;
+
+    async fn open() -> (MemoryStore, MemoryStore, ()) {
+        let store = MemoryStore::new();
+        (store.clone(), store, ())
+    }
+
+    crate::testing::store::contract!(open);
+}

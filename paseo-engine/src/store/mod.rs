@@ -14,9 +14,15 @@ use crate::id::{NodeId, RunId};
 use crate::status::RunStatus;
 
 mod changes;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod columns;
 mod memory;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 
 pub use memory::MemoryStore;
+#[cfg(feature = "sqlite")]
+pub use sqlite::SqliteStore;
 
 /// Durable storage for an [`Engine`](crate::Engine).
 ///
@@ -26,7 +32,8 @@ pub use memory::MemoryStore;
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Registers a node. It is alive until it [leaves](Self::leave), its process dies or its lease lapses, and a node
-    /// that has been seen dead never lives again. Keeping it alive is the store's business.
+    /// that has been seen dead never lives again. Keeping it alive is the store's business, and that of the
+    /// handle which it joined through: it makes all its calls on that one.
     async fn join(&self) -> Result<NodeId, StoreError>;
 
     /// Ends a node, so that others can [claim](Self::claim) its runs at once.

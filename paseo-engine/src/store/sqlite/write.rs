@@ -1,0 +1,277 @@
+//! The statements that write. Each operation checks first and then writes, so a refusal needs no savepoint.
+//!
+//! `OR FAIL` spares SQLite the journal with which it could undo one statement: a failure rolls back the whole batch.
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+
+use super::nodes::{Lock, Nodes};
+use super::{Fault, read};
+use crate::clock::Time;
+use crate::id::{NodeId, RunId};
+use crate::store::columns::{NOBODY, first_id_at, holder_column, id_bytes, ids_from_bytes, time_column};
+use crate::store::{Admission, Admitted, Append, Change, StoreError, Summary};
+
+/// How many rows one write looks at when old events are deleted, so that runs do not wait long behind it.
+const SWEEP: i64 = 2_000;
+
+/// An open transaction.
+pub(super) struct Batch<'a> {
+    pub(super) db: &'a Connection,
+    nodes: &'a mut Nodes,
+    /// The node that was last found in the table. It is nearly always the only one that writes.
+    alive: Option<NodeId>,
+    outcome: Outcome,
+}
+
+/// What follows from a transaction once it has committed.
+#[derive(Default)]
+pub(super) struct Outcome {
+    joined: Vec<(NodeId, Lock)>,
+    changes: Vec<(Change, Option<NodeId>)>,
+}
+
+impl Outcome {
+    pub(super) fn publish(self, db: &Connection, nodes: &mut Nodes) {
+        if !self.joined.is_empty() {
+            // A new node hears of what happens from here on. If this look fails, the next reports more.
+            let _ = nodes.look(db);
+        }
+        for (node, lock) in self.joined {
+            nodes.add(node, lock);
+        }
+        for (change, author) in self.changes {
+            nodes.changes.report(change, author);
+        }
+    }
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new(db: &'a Connection, nodes: &'a mut Nodes) -> Self {
+        Self { db, nodes, alive: None, outcome: Outcome::default() }
+    }
+
+    pub(super) fn finish(self) -> Outcome {
+        self.outcome
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> rusqlite::Result<usize> {
+        self.db.prepare_cached(sql)?.execute(params)
+    }
+
+    fn report(&mut self, change: Change, author: Option<NodeId>) {
+        if !self.outcome.changes.contains(&(change, author)) {
+            self.outcome.changes.push((change, author));
+        }
+    }
+
+    fn is_alive(&self, node: NodeId) -> rusqlite::Result<bool> {
+        self.db.prepare_cached("SELECT 1 FROM nodes WHERE id = ?")?.exists([node.0])
+    }
+
+    fn check_alive(&mut self, node: NodeId) -> Result<(), Fault> {
+        if self.alive != Some(node) && !self.is_alive(node)? {
+            return Err(StoreError::Fenced.into());
+        }
+        self.alive = Some(node);
+        Ok(())
+    }
+
+    fn has_run(&self, run: RunId) -> rusqlite::Result<bool> {
+        self.db.prepare_cached("SELECT 1 FROM runs WHERE id = ?")?.exists([run.as_bytes()])
+    }
+
+    fn add_commit(&self, previous: Option<i64>, body: &[u8]) -> rusqlite::Result<i64> {
+        self.execute("INSERT OR FAIL INTO commits (previous, body) VALUES (?, ?)", params![previous, body])?;
+        Ok(self.db.last_insert_rowid())
+    }
+
+    fn bury(&mut self) -> rusqlite::Result<()> {
+        self.alive = None;
+        self.nodes.bury(self.db)
+    }
+
+    pub(super) fn join(&mut self) -> Result<NodeId, Fault> {
+        self.bury()?;
+        let lock = self.nodes.new_lock()?;
+        self.execute("INSERT INTO nodes (lock) VALUES (?)", [lock.name])?;
+        let node = NodeId(self.db.last_insert_rowid());
+        self.outcome.joined.push((node, lock));
+        Ok(node)
+    }
+
+    pub(super) fn leave(&mut self, node: NodeId) -> Result<(), Fault> {
+        self.alive = None;
+        // Not left to the commit: on a full disk, giving up the lock is all that a node can do.
+        self.nodes.remove(node);
+        self.execute("DELETE FROM nodes WHERE id = ?", [node.0])?;
+        Ok(())
+    }
+
+    pub(super) fn claim(&mut self, node: NodeId, run: Option<RunId>) -> Result<Vec<(RunId, Summary)>, Fault> {
+        self.bury()?;
+        self.check_alive(node)?;
+        let mut taken = Vec::new();
+        if let Some(run) = run {
+            if let Some(entry) = read::entry(self.db, run)?
+                && let Some(holder) = entry.holder
+                && !self.is_alive(NodeId(holder))?
+            {
+                self.execute("UPDATE OR FAIL runs SET holder = ? WHERE id = ?", params![node.0, run.as_bytes()])?;
+                taken.push((run, entry.summary));
+            }
+        } else {
+            for holder in read::holders(self.db)? {
+                if !self.is_alive(holder)? {
+                    taken.append(&mut read::held(self.db, holder)?);
+                    self.execute("UPDATE OR FAIL runs SET holder = ? WHERE holder = ?", [node.0, holder.0])?;
+                }
+            }
+        }
+        Ok(taken)
+    }
+
+    pub(super) fn admit(&mut self, admission: &Admission) -> Result<Admitted, Fault> {
+        self.check_alive(admission.holder)?;
+        for key in &admission.keys {
+            let mut receipt = self.db.prepare_cached("SELECT runs FROM receipts WHERE key = ?")?;
+            if let Some(runs) = receipt.query_row([key], |row| row.get::<_, Vec<u8>>(0)).optional()? {
+                return Ok(Admitted::Duplicate(ids_from_bytes(&runs)));
+            }
+        }
+        for run in &admission.runs {
+            if self.has_run(run.id)? {
+                return Err(StoreError::Conflict.into());
+            }
+        }
+
+        for key in &admission.keys {
+            let receipt = params![key, admission.time().map(time_column), id_bytes(&admission.runs)];
+            self.execute("INSERT OR IGNORE INTO receipts (key, at, runs) VALUES (?, ?, ?)", receipt)?;
+        }
+        for (digest, plan) in &admission.plans {
+            self.execute("INSERT OR IGNORE INTO plans (digest, body) VALUES (?, ?)", params![digest, plan])?;
+        }
+        for run in &admission.runs {
+            let Summary { status, live, busy, asking, wake_at } = run.summary;
+            self.execute(
+                "INSERT OR FAIL INTO runs (id, length, head, holder, status, busy, asking, wake_at, workflow, preview)
+                 VALUES (?, 1, ?, ?, ?, ?, ?, ?, ?, ?)",
+                params![
+                    run.id.as_bytes(),
+                    self.add_commit(None, &run.commit)?,
+                    holder_column(live, Some(admission.holder.0)),
+                    status.as_str(),
+                    busy,
+                    asking,
+                    wake_at.map(time_column),
+                    run.workflow,
+                    run.preview,
+                ],
+            )?;
+        }
+        if let Some(event) = &admission.dropped {
+            let row = params![event.id.as_bytes(), serde_json::to_string(event)?];
+            self.execute("INSERT OR IGNORE INTO dropped (id, event) VALUES (?, ?)", row)?;
+        }
+        self.report(Change::Written, Some(admission.holder));
+        Ok(Admitted::New)
+    }
+
+    pub(super) fn append(&mut self, append: &Append) -> Result<(), Fault> {
+        let id = append.run.as_bytes();
+        let (length, head, holder): (i64, i64, Option<i64>) = self
+            .db
+            .prepare_cached("SELECT length, head, holder FROM runs WHERE id = ?")?
+            .query_row([id], |row| row.try_into())
+            .optional()?
+            .ok_or(StoreError::Conflict)?;
+        if let Some(node) = append.holder {
+            self.check_alive(node)?;
+            if holder != Some(node.0) {
+                return Err(StoreError::Fenced.into());
+            }
+        }
+        if length.cast_unsigned() != append.position {
+            return Err(StoreError::Conflict.into());
+        }
+
+        let head = self.add_commit(Some(head), &append.commit)?;
+        if let Some(Summary { status, live, busy, asking, wake_at }) = append.summary {
+            let holder = holder_column(live, holder);
+            self.execute(
+                "UPDATE OR FAIL runs
+                 SET length = length + 1, head = ?, holder = ?, status = ?, busy = ?, asking = ?, wake_at = ?
+                 WHERE id = ?",
+                params![head, holder, status.as_str(), busy, asking, wake_at.map(time_column), id],
+            )?;
+            if holder == Some(NOBODY) {
+                self.report(Change::Orphans, None);
+            }
+        } else {
+            // This names no indexed column, so no index is touched.
+            self.execute("UPDATE OR FAIL runs SET length = length + 1, head = ? WHERE id = ?", params![head, id])?;
+        }
+        self.report(Change::Written, append.holder);
+        Ok(())
+    }
+
+    pub(super) fn swap(
+        &mut self,
+        space: &str,
+        key: &str,
+        expected: Option<&str>,
+        new: Option<&str>,
+    ) -> Result<bool, Fault> {
+        if read::record(self.db, space, key)?.as_deref() != expected {
+            return Ok(false);
+        }
+        match new {
+            Some(value) => {
+                self.execute("REPLACE INTO records (space, key, value) VALUES (?, ?, ?)", [space, key, value])
+            }
+            None => self.execute("DELETE FROM records WHERE space = ? AND key = ?", [space, key]),
+        }?;
+        self.report(Change::Written, None);
+        Ok(true)
+    }
+
+    pub(super) fn forget_run(&mut self, run: RunId, position: u64) -> Result<bool, Fault> {
+        let entry = read::entry(self.db, run)?;
+        let Some(entry) = entry.filter(|entry| !entry.summary.live && entry.length == position) else {
+            return Ok(false);
+        };
+        let mut delete = self.db.prepare_cached("DELETE FROM commits WHERE id = ? RETURNING previous")?;
+        let mut next = Some(entry.head);
+        while let Some(id) = next {
+            next = delete.query_row([id], |row| row.get(0)).optional()?.flatten();
+        }
+        self.execute("DELETE FROM runs WHERE id = ?", [run.as_bytes()])?;
+        Ok(true)
+    }
+
+    /// Deletes some of the old dropped events, and says whether there may be more.
+    pub(super) fn forget_dropped(&mut self, before: Time) -> Result<bool, Fault> {
+        let sql = "DELETE FROM dropped WHERE id IN (SELECT id FROM dropped WHERE id < ? LIMIT ?)";
+        Ok(self.execute(sql, params![first_id_at(before), SWEEP])? > 0)
+    }
+
+    /// Deletes the spent receipts among some from the key `from` on, and returns the key to go on from.
+    pub(super) fn forget_receipts(&mut self, before: Time, from: &str) -> Result<Option<String>, Fault> {
+        let mut receipts: Vec<(String, Option<bool>, Vec<u8>)> = self
+            .db
+            .prepare_cached("SELECT key, at < ?, runs FROM receipts WHERE key >= ? ORDER BY key LIMIT ?")?
+            .query_map(params![time_column(before), from, SWEEP + 1], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        let next = if receipts.len() as i64 > SWEEP { receipts.pop() } else { None };
+        for (key, old, runs) in receipts {
+            let mut spent = old == Some(true);
+            for run in ids_from_bytes(&runs) {
+                spent = spent && !self.has_run(run)?;
+            }
+            if spent {
+                self.execute("DELETE FROM receipts WHERE key = ?", [key])?;
+            }
+        }
+        Ok(next.map(|(key, ..)| key))
+    }
+}

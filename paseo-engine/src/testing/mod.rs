@@ -1,0 +1,3 @@
+//! What tests of hosts, adapters and stores need.
+
+pub mod store;
