@@ -1,6 +1,6 @@
 //! How the SQL stores put values into columns.
 
-use super::{NewRun, StoreError};
+use super::StoreError;
 use crate::clock::Time;
 use crate::id::{NodeId, RunId};
 
@@ -18,10 +18,6 @@ pub(super) fn check_format(found: i64) -> Result<(), StoreError> {
     }
 }
 
-pub(super) fn holder_column(live: bool, holder: Option<i64>) -> Option<i64> {
-    live.then_some(holder.unwrap_or(NOBODY))
-}
-
 pub(super) fn holder_from_column(holder: Option<i64>) -> Option<NodeId> {
     holder.filter(|holder| *holder != NOBODY).map(NodeId)
 }
@@ -36,14 +32,6 @@ pub(super) fn time_from_column(millis: i64) -> Time {
 
 pub(super) fn count_column(count: impl TryInto<i64>) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
-}
-
-pub(super) fn id_bytes(runs: &[NewRun]) -> Vec<u8> {
-    runs.iter().flat_map(|run| *run.id.as_bytes()).collect()
-}
-
-pub(super) fn ids_from_bytes(bytes: &[u8]) -> Vec<RunId> {
-    bytes.as_chunks().0.iter().copied().map(RunId::from_bytes).collect()
 }
 
 /// Bytes that sort after just the ids that are older than `before`, or after every id.

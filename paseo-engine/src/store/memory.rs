@@ -170,9 +170,10 @@ impl Store for MemoryStore {
 
     async fn append(&self, append: Append) -> Result<(), StoreError> {
         let mut contents = self.contents.lock();
+        append.holder.map_or(Ok(()), |holder| self.check_alive(holder))?;
         let journal = &mut contents.runs.get_mut(&append.run).ok_or(StoreError::Conflict)?.journal;
         let holder = journal.holder;
-        if append.holder.is_some_and(|node| holder != Some(node) || !self.nodes.contains(node)) {
+        if append.holder.is_some_and(|node| holder != Some(node)) {
             return Err(StoreError::Fenced);
         }
         if journal.commits.len() as u64 != append.position {

@@ -1,6 +1,6 @@
 //! Creating, recognising and copying the database file.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
@@ -12,6 +12,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use super::Fault;
 use crate::store::StoreError;
 use crate::store::columns::{FORMAT, check_format};
+use crate::store::lock::{create_private_file, create_private_folder};
 
 /// `PSFL`, in the header of every store.
 const APPLICATION_ID: i32 = 0x5053_464c;
@@ -31,7 +32,7 @@ const WRITER_SETTINGS: &str = "
 /// Opens the store at `path` for writing, creating it if need be. Also returns its path with links resolved.
 pub(super) fn open_or_create(path: &Path) -> Result<(Connection, PathBuf), Fault> {
     if let Some(folder) = path.parent() {
-        create_folder(folder)?;
+        create_private_folder(folder)?;
     }
     if let Err(error) = create_database_file(path)
         && error.kind() != ErrorKind::AlreadyExists
@@ -121,7 +122,7 @@ pub(super) fn back_up(db: &Connection, to: &Path) -> Result<(), Fault> {
         fs::rename(&partial, &to)?;
         #[cfg(unix)]
         if let Some(folder) = to.parent() {
-            File::open(folder)?.sync_all()?;
+            fs::File::open(folder)?.sync_all()?;
         }
         Ok(())
     };
@@ -133,23 +134,7 @@ fn create_database_file(path: &Path) -> io::Result<()> {
     // may get as far as opening the database until this one is closed.
     static CREATING: Mutex<()> = Mutex::new(());
     let _creating = CREATING.lock();
-    create_file(path).map(drop)
-}
-
-/// Creates a file that only this user can open.
-pub(super) fn create_file(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create_new(true).open(path)
-}
-
-/// Creates the missing folders of `path`, for this user only.
-pub(super) fn create_folder(path: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
+    create_private_file(path).map(drop)
 }
 
 /// Says which file an error is about.

@@ -4,12 +4,13 @@
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use super::nodes::{Lock, Nodes};
+use super::nodes::Nodes;
 use super::{Fault, read};
 use crate::clock::Time;
 use crate::id::{NodeId, RunId};
-use crate::store::columns::{NOBODY, first_id_at, holder_column, id_bytes, ids_from_bytes, time_column};
-use crate::store::{Admission, Admitted, Append, Change, StoreError, Summary};
+use crate::store::columns::{NOBODY, first_id_at, time_column};
+use crate::store::lock::Lock;
+use crate::store::{Admission, Admitted, Append, Change, NewRun, StoreError, Summary};
 
 /// How many rows one write looks at when old events are deleted, so that runs do not wait long behind it.
 const SWEEP: i64 = 2_000;
@@ -92,8 +93,8 @@ impl<'a> Batch<'a> {
 
     pub(super) fn join(&mut self) -> Result<NodeId, Fault> {
         self.bury()?;
-        let lock = self.nodes.new_lock()?;
-        self.execute("INSERT INTO nodes (lock) VALUES (?)", [lock.name])?;
+        let lock = self.nodes.locks.create()?;
+        self.execute("INSERT INTO nodes (lock) VALUES (?)", [lock.name()])?;
         let node = NodeId(self.db.last_insert_rowid());
         self.outcome.joined.push((node, lock));
         Ok(node)
@@ -178,6 +179,7 @@ impl<'a> Batch<'a> {
     }
 
     pub(super) fn append(&mut self, append: &Append) -> Result<(), Fault> {
+        append.holder.map_or(Ok(()), |holder| self.check_alive(holder))?;
         let id = append.run.as_bytes();
         let (length, head, holder): (i64, i64, Option<i64>) = self
             .db
@@ -185,11 +187,8 @@ impl<'a> Batch<'a> {
             .query_row([id], |row| row.try_into())
             .optional()?
             .ok_or(StoreError::Conflict)?;
-        if let Some(node) = append.holder {
-            self.check_alive(node)?;
-            if holder != Some(node.0) {
-                return Err(StoreError::Fenced.into());
-            }
+        if append.holder.is_some_and(|node| holder != Some(node.0)) {
+            return Err(StoreError::Fenced.into());
         }
         if length.cast_unsigned() != append.position {
             return Err(StoreError::Conflict.into());
@@ -274,4 +273,16 @@ impl<'a> Batch<'a> {
         }
         Ok(next.map(|(key, ..)| key))
     }
+}
+
+fn holder_column(live: bool, holder: Option<i64>) -> Option<i64> {
+    live.then_some(holder.unwrap_or(NOBODY))
+}
+
+fn id_bytes(runs: &[NewRun]) -> Vec<u8> {
+    runs.iter().flat_map(|run| *run.id.as_bytes()).collect()
+}
+
+fn ids_from_bytes(bytes: &[u8]) -> Vec<RunId> {
+    bytes.as_chunks().0.iter().copied().map(RunId::from_bytes).collect()
 }
