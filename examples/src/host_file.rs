@@ -62,7 +62,7 @@ impl HostFile {
 
     /// The value of one of this file's secrets.
     pub(crate) fn secret(&self, secret: &Secret) -> Result<SecretString> {
-        secret.read(&self.dir)
+        Ok(secret.read(&self.dir)?)
     }
 
     /// The environment variables that agents and commands must not inherit.
