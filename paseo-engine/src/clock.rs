@@ -38,6 +38,7 @@ impl Add<Duration> for Time {
 
 /// Where the engine gets the time.
 #[async_trait]
+#[auto_impl::auto_impl(Arc)]
 pub trait Clock: Send + Sync + 'static {
     /// The current time. It may jump either way; a run's own time never goes back.
     fn now(&self) -> Time;

@@ -36,6 +36,7 @@ pub use sqlite::SqliteStore;
 /// future is dropped, may still have happened: the engine reads back and carries on from what it finds. Any other error
 /// means that nothing changed. Reads see every write that has returned, from any process.
 #[async_trait]
+#[auto_impl::auto_impl(Arc)]
 pub trait Store: Send + Sync + 'static {
     /// Registers a node. It is alive until it [leaves](Self::leave), its process dies or its lease lapses, and a node
     /// that has been seen dead never lives again. Keeping it alive is the store's business, and that of the
