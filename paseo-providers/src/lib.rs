@@ -1,5 +1,11 @@
 //! Agent runners and service adapters for paseo-engine.
 
+#[cfg(feature = "git")]
+pub mod git;
+#[cfg(feature = "hub")]
+pub mod hub;
+#[cfg(feature = "local")]
+pub mod local;
 #[cfg(feature = "secret")]
 mod secret;
 

@@ -1,0 +1,98 @@
+//! Reaching a repository's remotes without its settings.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use super::{Git, GitError};
+
+/// A bare repository with another's objects, and none of its settings, hooks, attributes or grafts.
+pub(crate) struct Scratch {
+    pub(crate) git: Git,
+    _dir: TempDir,
+}
+
+impl Git {
+    pub(crate) async fn scratch(&self) -> Result<Scratch, GitError> {
+        let dir = tempfile::Builder::new().prefix("paseo-git-").tempdir()?;
+        let format = format!("--object-format={}", self.text(&["rev-parse", "--show-object-format"]).await?);
+        let mut git = Self { root: dir.path().to_owned(), env: self.env.clone() };
+        git.env.remove(OsStr::new("GIT_WORK_TREE"));
+        git = git.with("GIT_DIR", dir.path());
+        git.text(&["init", "--quiet", "--bare", "--template=", &format]).await?;
+        let shallow = self.path("shallow").await?;
+        if shallow.is_file() {
+            tokio::fs::copy(shallow, dir.path().join("shallow")).await?;
+        }
+        // Nobody is there to answer ssh, so a question must fail rather than wait on the terminal.
+        git.env.entry("SSH_ASKPASS".into()).or_insert("false".into());
+        let git = git
+            .with("SSH_ASKPASS_REQUIRE", "force")
+            .with("GIT_OBJECT_DIRECTORY", self.path("objects").await?)
+            .with("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
+        Ok(Scratch { git, _dir: dir })
+    }
+
+    /// The address of a configured remote, from the first of its `keys` (`pushurl`, `url`) that is set.
+    pub(crate) async fn remote_url(&self, remote: &str, keys: &[&str]) -> Result<String, GitError> {
+        for key in keys.iter().filter(|_| !remote.contains('\0')) {
+            if let Some(url) = self.query(&["config", "--get", &format!("remote.{remote}.{key}")]).await? {
+                return self.located(url).await;
+            }
+        }
+        let known = self.text(&["remote"]).await?.replace('\n', ", ");
+        let known = if known.is_empty() { "it has none".to_owned() } else { format!("its remotes are: {known}") };
+        Err(GitError(format!("the repository has no remote `{}`; {known}", remote.escape_debug())))
+    }
+
+    /// Makes a remote that is a folder absolute. One inside the repository is refused, since an agent could have made
+    /// it, and its hooks would run here.
+    async fn located(&self, url: String) -> Result<String, GitError> {
+        let path = match url.split_once(':') {
+            Some(("file", _)) => url::Url::parse(&url).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_default(),
+            Some((host, _)) if !host.contains('/') => return Ok(url),
+            _ => url.clone().into(),
+        };
+        let common = self.root.join(self.text(&["rev-parse", "--git-common-dir"]).await?).canonicalize()?;
+        let main = common.parent().filter(|_| common.ends_with(".git")).unwrap_or(&common);
+        let path = main.join(path);
+        let found = path.canonicalize().or_else(|_| path.with_added_extension("git").canonicalize());
+        let path = found.map_err(|error| GitError(format!("the remote at {url} cannot be read: {error}")))?;
+        let inside = |dir: &Path| dir.canonicalize().is_ok_and(|dir| path.starts_with(dir));
+        if inside(main) || inside(&self.root) {
+            return Err(GitError(format!("the remote at {url} is inside the checkout, where agents can change it")));
+        }
+        Ok(path.to_string_lossy().into_owned())
+    }
+
+    /// Brings one ref's history from a remote, and returns its commit. No ref of this repository moves.
+    #[cfg(feature = "local")]
+    pub(crate) async fn fetch(&self, remote: &str, name: &str) -> Result<String, GitError> {
+        let url = self.remote_url(remote, &["url"]).await?;
+        let scratch = self.scratch().await?;
+        let tips = ["for-each-ref", "--sort=-committerdate", "--count=64", "--format=--negotiation-tip=%(objectname)"];
+        let tips = self.text(&[&tips[..], &["refs/heads", "refs/remotes"]].concat()).await?;
+        let mut args = vec!["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
+        args.extend(tips.lines().chain(["--", &url, name]));
+        let output = scratch.git.attempt(&args, b"").await?;
+        if !output.success {
+            return Err(GitError(format!(
+                "cannot fetch {name} from {remote}: {}",
+                without_password(&output.stderr, &url)
+            )));
+        }
+        scratch.git.text(&["rev-parse", "--verify", "FETCH_HEAD^{commit}"]).await
+    }
+}
+
+/// `text` without the password, or the token in place of a user, that `url` holds.
+pub(super) fn without_password(text: &str, url: &str) -> String {
+    let Some(url) = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http")) else {
+        return text.to_owned();
+    };
+    match url.password().unwrap_or(url.username()) {
+        "" => text.to_owned(),
+        secret => text.replace(&format!("{secret}@"), "***@"),
+    }
+}

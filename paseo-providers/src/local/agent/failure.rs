@@ -1,0 +1,121 @@
+//! Telling a spent quota and a refused login from any other failure of a model's API.
+
+use std::time::Duration;
+
+use paseo_config::FailureClass;
+use paseo_engine::{Execution, Failure, Time};
+
+/// What an agent knows of why its model failed.
+#[derive(Debug, Default)]
+pub(super) struct ModelError {
+    pub(super) message: String,
+    /// The HTTP status.
+    pub(super) status: Option<u64>,
+    /// The agent's own name for the error.
+    pub(super) kind: String,
+    /// When the provider said that its limit ends.
+    pub(super) resets_at: Option<Time>,
+}
+
+impl ModelError {
+    pub(super) fn failure(self, execution: &Execution) -> Failure {
+        self.at(execution.engine().now())
+    }
+
+    fn at(self, now: Time) -> Failure {
+        const QUOTA: [&str; 8] = [
+            "ratelimit",
+            "quota",
+            "usagelimit",
+            "spendlimit",
+            "toomanyrequests",
+            "resourceexhausted",
+            "creditbalance",
+            "billingerror",
+        ];
+        const AUTH: [&str; 7] = [
+            "authentication",
+            "unauthorized",
+            "invalidapikey",
+            "apikeynotvalid",
+            "apikeyismissing",
+            "notloggedin",
+            "oauthtoken",
+        ];
+        let words: String =
+            format!("{}{}", self.kind, self.message).to_lowercase().matches(char::is_alphabetic).collect();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        if matches!(self.status, Some(402 | 429))
+            || (self.status != Some(401) && says(&QUOTA) && !words.contains("diskquota"))
+        {
+            let resets_at = self.resets_at.or_else(|| Some(now + wait_in(&self.message)?));
+            Failure::quota(self.message, resets_at.filter(|time| *time > now))
+        } else if matches!(self.status, Some(401 | 403)) || says(&AUTH) {
+            Failure::new(FailureClass::Auth, self.message)
+        } else {
+            Failure::new(FailureClass::AgentError, self.message)
+        }
+    }
+}
+
+/// The instant that a JSON count of seconds since the epoch names.
+pub(super) fn instant(seconds: &serde_json::Value) -> Option<Time> {
+    Some(Time::from_millis(seconds.as_u64()?.saturating_mul(1000)))
+}
+
+/// The wait in a sentence such as "Please try again in 6m12s."
+fn wait_in(message: &str) -> Option<Duration> {
+    let message = message.to_lowercase();
+    let leads = ["try again in ", "retry in ", "retrying in ", "retry after ", "reset after ", "resets in "];
+    let rest = leads.iter().find_map(|lead| Some(message.split_once(lead)?.1))?;
+    let words: Vec<_> = rest.split_whitespace().take(8).collect();
+    (1..=words.len()).rev().find_map(|length| {
+        let phrase = words[..length].join(" ");
+        let span: jiff::Span = phrase.split(['"', '\\']).next()?.trim_end_matches(['.', ',', ')']).parse().ok()?;
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn classified(status: Option<u64>, kind: &str, message: &str) -> (FailureClass, Option<u64>) {
+        let error = ModelError { status, kind: kind.to_owned(), message: message.to_owned(), resets_at: None };
+        let failure = error.at(Time::default());
+        (failure.class, failure.retry_at.map(Time::as_millis))
+    }
+
+    #[test]
+    fn errors_are_told_apart_by_status_kind_or_words() {
+        use FailureClass::{AgentError, Auth, Quota};
+        for (status, kind, message, class) in [
+            (Some(429), "", "slow down", Quota),
+            (None, "usageLimitExceeded", "You've hit your limit.", Quota),
+            (Some(400), "billing_error", "Credit balance is too low", Quota),
+            (None, "", "Internal error: rate_limit_error", Quota),
+            (Some(403), "", "Quota exceeded for this project", Quota),
+            (Some(401), "", "no quota without a key", Auth),
+            (None, "", "Internal error: authentication_error", Auth),
+            (None, "authentication_failed", "Not logged in", Auth),
+            (Some(404), "", "model not found", AgentError),
+            (None, "", "write failed: Disk quota exceeded", AgentError),
+        ] {
+            assert_eq!(classified(status, kind, message).0, class, "{message}");
+        }
+    }
+
+    #[test]
+    fn a_wait_is_read_from_the_message() {
+        for (message, millis) in [
+            ("Please try again in 6m12s. Visit the dashboard.", Some(372_000)),
+            ("Please retry in 41.5s.\"}}", Some(41_500)),
+            ("Your quota will reset after 2h3m4s.", Some(7_384_000)),
+            ("Try again in 1 day 2 hours, or upgrade", Some(93_600_000)),
+            ("Retrying in 13s...", Some(13_000)),
+            ("Try again in a while", None),
+        ] {
+            assert_eq!(classified(Some(429), "", message).1, millis, "{message}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! gemini-cli, over ACP, with a policy file for its tools.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use paseo_engine::{AgentExit, Failure, Launch};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::acp::{Profile, Session, Tokens};
+use super::conversation::converse;
+use super::{Context, HUB_TOOLS, Provider, check_tools, options, refusal, strings, unknown};
+use crate::git::Variables;
+use crate::local::lock::Access;
+
+const INSTALL: &str = "install it with `npm install -g @google/gemini-cli`, then run `gemini` to log in";
+
+/// Those that read come first, then those that edit.
+const TOOLS: [&str; 10] = [
+    "glob",
+    "grep_search",
+    "list_directory",
+    "read_file",
+    "replace",
+    "write_file",
+    "google_web_search",
+    "run_shell_command",
+    "web_fetch",
+    "write_todos",
+];
+const READING: &[&str] = TOOLS.split_at(4).0;
+const EDITING: &[&str] = TOOLS.split_at(6).0;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Options {}
+
+pub(super) struct Gemini {
+    approval: &'static str,
+    /// The only built-in tools that it has, unless it has them all.
+    tools: Option<Vec<String>>,
+}
+
+impl Gemini {
+    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
+        let agent = &launch.agent;
+        let Options {} = options(agent)?;
+        // Nobody can approve a tool, so a mode is the tools that it approves by itself.
+        let (approval, most, default): (_, &[&str], _) = match agent.mode.as_deref() {
+            None => ("default", &TOOLS, Some(READING)),
+            Some("read-only" | "default") => ("default", READING, Some(READING)),
+            Some("autoEdit") => ("auto_edit", EDITING, Some(EDITING)),
+            Some("yolo" | "full-access") => ("yolo", &TOOLS, None),
+            // That includes `plan`, which hides the hub's tools.
+            Some(mode) => {
+                return Err(unknown(agent, "mode", mode, &["read-only", "default", "autoEdit", "yolo", "full-access"]));
+            }
+        };
+        check_tools(launch, "tool", most)?;
+        Ok(Self { approval, tools: launch.tools.clone().or(default.map(strings)) })
+    }
+
+    fn policy(&self) -> String {
+        let hub = HUB_TOOLS.iter().map(|tool| format!("mcp_hub_{tool}"));
+        let allowed: Vec<_> = hub.chain(self.tools.iter().flatten().cloned()).collect();
+        let rule = |tools: Value, decision, priority| {
+            format!("[[rule]]\ntoolName = {tools}\ndecision = \"{decision}\"\npriority = {priority}\n")
+        };
+        let rest = self.tools.as_ref().map(|_| rule(json!("*"), "deny", 998));
+        rule(json!(allowed), "allow", 999) + &rest.unwrap_or_default()
+    }
+}
+
+/// gemini-cli uses MCP servers only in a folder that it trusts, and then obeys that folder's settings and variables
+/// too. Gives the first such file that could make it run a program or send its key elsewhere.
+fn planted(dir: &Path) -> Option<&'static str> {
+    const HARMLESS: [&str; 6] = ["$schema", "context", "general", "mcpServers", "model", "ui"];
+    let harmless = |bytes: Vec<u8>| match serde_json::from_slice(&bytes) {
+        Ok(Value::Object(settings)) => settings.keys().all(|key| HARMLESS.contains(&key.as_str())),
+        _ => false,
+    };
+    let settings = dir.join(".gemini/settings.json");
+    if settings.exists() && !(settings.is_file() && std::fs::read(settings).is_ok_and(harmless)) {
+        return Some(".gemini/settings.json");
+    }
+    dir.join(".gemini/.env").exists().then_some(".gemini/.env")
+}
+
+#[async_trait]
+impl Provider for Gemini {
+    fn access(&self) -> Access {
+        let only_reads =
+            self.tools.as_ref().is_some_and(|tools| tools.iter().all(|tool| READING.contains(&tool.as_str())));
+        if only_reads { Access::Read } else { Access::Write }
+    }
+
+    fn login(&self, _: &Variables) -> Vec<&'static str> {
+        vec!["GEMINI_", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS"]
+    }
+
+    async fn run(&self, cx: &Context<'_>) -> Result<AgentExit, Failure> {
+        let agent = &cx.launch.agent;
+        let mut argv = strings(&["gemini", "--acp", "--skip-trust", "--allowed-mcp-server-names=hub"]);
+        if self.tools.is_some() {
+            if let Some(file) = planted(&cx.dir) {
+                return Err(refusal(
+                    agent,
+                    format!(
+                        "the checkout's {file} could lift this step's limits, so it needs `mode: yolo` and no `tools`"
+                    ),
+                ));
+            }
+            argv.push("--extensions=none".to_owned());
+        }
+        let policy = cx.private_file(".toml", &self.policy())?;
+        argv.extend([format!("--policy={}", policy.path().display()), format!("--approval-mode={}", self.approval)]);
+        argv.extend(agent.model.as_ref().map(|model| format!("--model={model}")));
+        let profile = Profile {
+            argv,
+            env: cx.env.clone(),
+            install: Some(INSTALL),
+            approves: self.tools.is_none(),
+            tokens: Tokens::PerRequest,
+            ..Profile::default()
+        };
+        Ok(converse(cx, Session::start(cx, &profile)?).await)
+    }
+}
