@@ -21,6 +21,13 @@ pub struct Selector<T> {
 pub type AgentSelector = Selector<Agent>;
 
 impl<T> Selector<T> {
+    pub(crate) fn new(mut templates: Vec<Template>, choices: BTreeMap<String, Arc<T>>) -> Self {
+        if templates.iter().all(|template| template.as_literal().is_some()) {
+            templates.clear();
+        }
+        Self { templates, choices }
+    }
+
     /// The choice that this run's inputs and outputs select.
     ///
     /// # Errors

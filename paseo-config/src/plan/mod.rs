@@ -13,12 +13,14 @@ mod workflow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub(crate) use arguments::Argument;
 pub use arguments::Arguments;
 pub use authority::{
     Agent, AgentSelector, Environment, GithubGrant, Price, ResolveError, Selector, Worktree, WorktreeMode,
     WorktreeScope,
 };
 pub use failure::{FailureAction, FailureClass};
+pub(crate) use order::Order;
 pub use step::{
     AgentStep, CallStep, CommandStep, DecisionStep, EnvPart, ForEach, GateStep, Join, OutputGrant, ParallelStep,
     Process, Program, PromptBlock, Rewind, Session, Step, StepKind, WriteStep,
@@ -41,6 +43,15 @@ struct Contents {
 }
 
 impl Plan {
+    pub(crate) fn new(
+        workflows: Vec<Arc<Workflow>>,
+        agents: BTreeMap<String, Arc<Agent>>,
+        environments: BTreeMap<String, Arc<Environment>>,
+    ) -> Self {
+        let by_name = workflows.iter().enumerate().map(|(index, workflow)| (workflow.name.clone(), index)).collect();
+        Self(Arc::new(Contents { workflows, by_name, agents, environments }))
+    }
+
     /// Every workflow, disabled ones included, in the order of their files.
     pub fn workflows(&self) -> &[Arc<Workflow>] {
         &self.0.workflows
@@ -48,7 +59,11 @@ impl Plan {
 
     /// The workflow with this name, in constant time.
     pub fn workflow(&self, name: &str) -> Option<&Arc<Workflow>> {
-        self.0.by_name.get(name).map(|&index| &self.0.workflows[index])
+        self.position(name).map(|index| &self.0.workflows[index])
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.0.by_name.get(name).copied()
     }
 
     /// The named agents: the project's roster.

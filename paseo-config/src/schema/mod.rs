@@ -1,5 +1,8 @@
 //! Output schemas: the one module that knows the validator.
 
+mod soundness;
+mod view;
+
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -7,6 +10,8 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+pub(crate) use view::{Lookup, View};
 
 /// Keywords whose value is a schema or a list of schemas.
 const APPLICATORS: [&str; 15] = [
@@ -38,6 +43,9 @@ pub struct Schema {
     json: Value,
     #[serde(skip)]
     validator: OnceLock<Result<Validator, Violation>>,
+    /// Whether a part of it changes what `#` means, or the draft.
+    #[serde(skip)]
+    rebased: OnceLock<bool>,
 }
 
 /// One way in which a value does not fit a [`Schema`].

@@ -1,0 +1,87 @@
+//! Whether a schema can be trusted to compile, without compiling the many that plainly will.
+
+use std::sync::OnceLock;
+
+use jsonschema::Draft;
+use jsonschema::error::ValidationErrorKind;
+use serde_json::Value;
+
+use super::{APPLICATORS, SCHEMA_MAPS, Schema, Violation, draft};
+
+/// Keywords that can be valid by the meta-schema and still fail to compile.
+const NEED_COMPILING: [&str; 6] = ["$id", "$ref", "$schema", "pattern", "patternProperties", "multipleOf"];
+
+impl Schema {
+    /// Checks a schema. The path of an error points into the schema itself.
+    pub(crate) fn new(json: Value) -> Result<Self, Violation> {
+        let refuse = |path: &str, message: &str| Err(Violation { path: path.to_owned(), message: message.to_owned() });
+        match draft(&json) {
+            None => return refuse("/$schema", "only draft-07, 2019-09 and 2020-12 are supported"),
+            Some(Draft::Draft7) => jsonschema::draft7::meta::validate(&json).map_err(|error| {
+                let violation = Violation::new(&error);
+                if matches!(error.kind(), ValidationErrorKind::AnyOf { .. }) && violation.path.ends_with("/type") {
+                    let types = "`object`, `array`, `string`, `number`, `integer`, `boolean` and `null`";
+                    Violation { message: format!("{} is not a type; there are {types}", error.instance()), ..violation }
+                } else {
+                    violation
+                }
+            })?,
+            Some(_) => {}
+        }
+        let schema = Self { json, validator: OnceLock::new(), rebased: OnceLock::new() };
+        if any_entry(&schema.json, &|key, _| NEED_COMPILING.contains(&key)) {
+            schema.check_references(&schema.json, "")?;
+            schema.validator().map_err(Violation::clone)?;
+        }
+        Ok(schema)
+    }
+
+    fn check_references(&self, schema: &Value, path: &str) -> Result<(), Violation> {
+        let inside = |key: &str| format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+        if let Value::Array(schemas) = schema {
+            return (0..schemas.len()).try_for_each(|at| self.check_references(&schemas[at], &inside(&at.to_string())));
+        }
+        for (keyword, value) in schema.as_object().into_iter().flatten() {
+            let refuse = |message| Err(Violation { path: inside(keyword), message });
+            match (keyword.as_str(), value) {
+                ("$ref", Value::String(target)) if !target.starts_with('#') => {
+                    return refuse(format!("`{target}` is outside this schema; a reference must start with `#`"));
+                }
+                ("$ref", Value::String(target))
+                    if self.pointer(target).is_some_and(|pointer| self.json.pointer(pointer).is_none()) =>
+                {
+                    return refuse(format!("there is nothing at `{target}`"));
+                }
+                (keyword, Value::Object(schemas)) if SCHEMA_MAPS.contains(&keyword) => {
+                    for (name, schema) in schemas {
+                        self.check_references(
+                            schema,
+                            &format!("{}/{}", inside(keyword), name.replace('~', "~0").replace('/', "~1")),
+                        )?;
+                    }
+                }
+                (keyword, value) if APPLICATORS.contains(&keyword) => self.check_references(value, &inside(keyword))?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The JSON pointer from the root that a `$ref` means, unless the validator could take it to mean another.
+    pub(super) fn pointer<'r>(&self, reference: &'r str) -> Option<&'r str> {
+        let rebases = |key: &str, value: &Value| {
+            value.as_str().is_some_and(|text| key == "$schema" || key == "$id" && !text.starts_with('#'))
+        };
+        let nested = || self.json.as_object().into_iter().flatten().any(|(_, value)| any_entry(value, &rebases));
+        let pointer = reference.strip_prefix('#').filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        (!pointer.contains('%') && !*self.rebased.get_or_init(nested)).then_some(pointer)
+    }
+}
+
+fn any_entry(json: &Value, test: &impl Fn(&str, &Value) -> bool) -> bool {
+    match json {
+        Value::Array(items) => items.iter().any(|item| any_entry(item, test)),
+        Value::Object(entries) => entries.iter().any(|(key, value)| test(key, value) || any_entry(value, test)),
+        _ => false,
+    }
+}

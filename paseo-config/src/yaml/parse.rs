@@ -1,0 +1,241 @@
+//! Text to values: the one module that knows `serde_yaml`.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
+use serde_json::Number;
+
+use super::{Data, Slot, position};
+use crate::diagnostic::{Code, File};
+use crate::limits;
+
+pub(super) const MERGE: &str = "<<";
+
+/// The file's nodes, and those whose key repeats an earlier one. A file that does not parse is reported.
+pub(super) fn parse(file: &File) -> Option<(Vec<Slot>, Vec<u32>)> {
+    if file.has_errors() {
+        return None;
+    }
+    if might_be_huge(&file.text) {
+        position::measure(file)?;
+    }
+    let budget = (file.text.len().max(1024) * limits::ALIAS_GROWTH).min(limits::EXPANDED_BYTES);
+    let mut tree = Tree { slots: Vec::new(), repeated: Vec::new(), budget, exceeded: None };
+    let root = Seed { tree: &mut tree, parent: 0, ordinal: 0, key: Box::default(), depth: 0 };
+    match root.deserialize(serde_yaml::Deserializer::from_str(&file.text)) {
+        Ok(_) => Some((tree.slots, tree.repeated)),
+        Err(error) => {
+            explain(file, &error, tree.exceeded);
+            None
+        }
+    }
+}
+
+/// The YAML text of a value.
+pub(crate) fn to_yaml(value: &impl Serialize) -> Result<String, String> {
+    serde_yaml::to_string(value).map_err(|error| error.to_string())
+}
+
+/// `serde_yaml` holds a whole document's events before we see one, and takes quadratic time over open brackets.
+fn might_be_huge(text: &str) -> bool {
+    let count = |marks: &[u8]| text.bytes().filter(|byte| marks.contains(byte)).count();
+    text.len() > 2048 && (count(b"[{") > 2048 || count(b",:-?") > limits::VALUES / 2)
+}
+
+pub(super) fn too_deep() -> String {
+    format!("this is nested more than {} levels deep", limits::NESTING)
+}
+
+pub(super) fn too_many() -> String {
+    format!("this file holds more than {} values", limits::VALUES)
+}
+
+fn explain(file: &File, error: &serde_yaml::Error, exceeded: Option<String>) {
+    let at = error.location().map(|location| file.text.floor_char_boundary(location.index()));
+    let place = || (String::new(), at.map(|at| at..at + 1));
+    let full = error.to_string();
+    if let Some(message) = exceeded.or_else(|| full.contains("repetition limit").then(too_expanded)) {
+        file.report_at(Code::LimitExceeded, message, place);
+    } else if full.contains("more than one document") {
+        let second = file.text.rfind("\n---").map(|at| at + 1..at + 4);
+        file.report_at(Code::YamlSyntax, "this file holds more than one YAML document", || (String::new(), second))
+            .help("give each document a file of its own");
+    } else {
+        report_syntax(file, full.split(" at line ").next().unwrap_or(&full), at);
+    }
+}
+
+/// Reports a parser's complaint, naming the cause where it is one of the usual ones.
+pub(super) fn report_syntax(file: &File, problem: &str, at: Option<usize>) {
+    let start = at.map_or(0, |at| file.text[..at].rfind('\n').map_or(0, |newline| newline + 1));
+    let line = at.and_then(|_| file.text[start..].lines().next()).unwrap_or_default();
+    let indent = &line[..line.len() - line.trim_start().len()];
+    if let Some(tab) = indent.find('\t') {
+        let place = || (String::new(), Some(start + tab..start + tab + 1));
+        file.report_at(Code::YamlSyntax, "this line is indented with a tab", place)
+            .help("YAML indents with spaces only");
+        return;
+    }
+    let report = file.report_at(Code::YamlSyntax, problem, || (String::new(), at.map(|at| at..at + 1)));
+    if line.contains("{{") {
+        report.help("quote a value that has a marker in it, or write it as a `|` block");
+    } else if problem.contains("mapping values are not allowed") {
+        report.help("quote a value that has `: ` in it, and check the indentation");
+    } else if problem.contains("cannot start any token") {
+        report.help("quote a value that starts with `@`, `%` or a backtick");
+    } else if problem.contains("escape") || problem.contains("hexdecimal") {
+        report.help("a backslash starts an escape inside double quotes: use single quotes");
+    }
+}
+
+fn too_expanded() -> String {
+    let (growth, mebibytes) = (limits::ALIAS_GROWTH, limits::EXPANDED_BYTES >> 20);
+    format!("aliases expand this file past {growth} times its size or {mebibytes} MiB")
+}
+
+struct Tree {
+    slots: Vec<Slot>,
+    repeated: Vec<u32>,
+    /// Bytes left for expanding aliases.
+    budget: usize,
+    exceeded: Option<String>,
+}
+
+impl Tree {
+    /// Drops repeated keys, and replaces `<<` by the entries that the mapping does not have itself.
+    fn resolve<E: de::Error>(&mut self, written: Vec<u32>) -> Result<Vec<u32>, E> {
+        let slot = |id: u32| &self.slots[id as usize];
+        let mut seen = HashSet::with_capacity(written.len());
+        let (mut entries, repeated): (Vec<_>, Vec<_>) = written.into_iter().partition(|&id| seen.insert(&slot(id).key));
+        if let Some(at) = entries.iter().position(|&id| &*slot(id).key == MERGE) {
+            let merge = entries.remove(at);
+            let sources = if let Data::List(ids) = &slot(merge).data { &ids[..] } else { &[merge] };
+            for &source in sources {
+                let Data::Map(merged) = &slot(source).data else {
+                    return Err(E::custom("`<<` merges a mapping or a list of mappings"));
+                };
+                entries.extend(merged.iter().filter(|&&id| seen.insert(&slot(id).key)));
+            }
+        }
+        self.repeated.extend(repeated);
+        Ok(entries)
+    }
+}
+
+/// Reads one node into the tree and gives its id.
+struct Seed<'t> {
+    tree: &'t mut Tree,
+    parent: u32,
+    ordinal: usize,
+    key: Box<str>,
+    depth: usize,
+}
+
+impl Seed<'_> {
+    fn add<E: de::Error>(&mut self, data: Data) -> Result<u32, E> {
+        let cost = 4 + self.key.len() + if let Data::Text(text) = &data { text.len() } else { 0 };
+        let tree = &mut *self.tree;
+        tree.exceeded = if self.depth > limits::NESTING {
+            Some(too_deep())
+        } else if tree.slots.len() >= limits::VALUES {
+            Some(too_many())
+        } else {
+            (cost > tree.budget).then(too_expanded)
+        };
+        if let Some(message) = &tree.exceeded {
+            return Err(E::custom(message));
+        }
+        tree.budget -= cost;
+        let key = std::mem::take(&mut self.key);
+        tree.slots.push(Slot {
+            parent: self.parent,
+            ordinal: self.ordinal as u32,
+            key,
+            data,
+            flaw: Default::default(),
+        });
+        Ok(tree.slots.len() as u32 - 1)
+    }
+
+    fn child(&mut self, parent: u32, ordinal: usize, key: Box<str>) -> Seed<'_> {
+        Seed { tree: self.tree, parent, ordinal, key, depth: self.depth + 1 }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Seed<'_> {
+    type Value = u32;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<u32, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Seed<'_> {
+    type Value = u32;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E: de::Error>(mut self) -> Result<u32, E> {
+        self.add(Data::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<u32, E> {
+        self.visit_unit()
+    }
+
+    fn visit_bool<E: de::Error>(mut self, value: bool) -> Result<u32, E> {
+        self.add(Data::Bool(value))
+    }
+
+    fn visit_u64<E: de::Error>(mut self, value: u64) -> Result<u32, E> {
+        self.add(Data::Number(value.into()))
+    }
+
+    fn visit_i64<E: de::Error>(mut self, value: i64) -> Result<u32, E> {
+        self.add(Data::Number(value.into()))
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<u32, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<u32, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_f64<E: de::Error>(mut self, value: f64) -> Result<u32, E> {
+        self.add(Data::Number(Number::from_f64(value).ok_or_else(|| E::custom("a number must be finite"))?))
+    }
+
+    fn visit_str<E: de::Error>(mut self, value: &str) -> Result<u32, E> {
+        self.add(Data::Text(value.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<u32, A::Error> {
+        let id = self.add(Data::Null)?;
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(self.child(id, items.len(), Box::default()))? {
+            items.push(item);
+        }
+        self.tree.slots[id as usize].data = Data::List(items);
+        Ok(id)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<u32, A::Error> {
+        let id = self.add(Data::Null)?;
+        let mut entries = Vec::new();
+        while let Some(key) = map.next_key()? {
+            entries.push(map.next_value_seed(self.child(id, entries.len(), key))?);
+        }
+        self.tree.slots[id as usize].data = Data::Map(self.tree.resolve(entries)?);
+        Ok(id)
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<u32, A::Error> {
+        Err(de::Error::custom("YAML reads a leading `!` as a tag, so quote this value"))
+    }
+}
