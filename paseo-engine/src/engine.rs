@@ -292,6 +292,16 @@ impl Engine {
         self.close().await;
     }
 
+    /// Completes once another process may have written to the store since this was called. It is for adapters that
+    /// follow [records](Self::records): unlike a [subscriber](Self::subscribe), it adds nothing to the cost of a run.
+    pub fn refreshed(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (engine, mut refreshes) = (self.clone(), self.shared.refreshes.subscribe());
+        async move {
+            refreshes.changed().await.expect("the sender is in `engine`");
+            drop(engine);
+        }
+    }
+
     /// Completes when [`shutdown`](Self::shutdown) begins.
     pub async fn closed(&self) {
         self.shared.closing.cancelled().await;

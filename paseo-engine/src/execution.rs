@@ -117,6 +117,11 @@ impl Execution {
         self.signal().finished
     }
 
+    /// Completes when the agent's result has been stored, by whichever node.
+    pub async fn finished(&self) {
+        self.until(|signal| signal.finished).await;
+    }
+
     /// Completes when the runner must stop.
     pub async fn stopping(&self) -> Stop {
         self.until(|signal| signal.stop.is_some()).await.stop.unwrap_or(Stop::Aborted)

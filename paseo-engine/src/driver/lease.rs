@@ -84,6 +84,7 @@ impl Engine {
         let called = self.store().due(self.node(), Time::default()).await?;
         let followed = self.shared.followed.lock().clone();
         called.into_iter().chain(followed).for_each(|run| self.send(run, Message::Wake));
+        self.shared.refreshes.send_replace(());
         self.publish(|| Update::Refresh);
         Ok(())
     }

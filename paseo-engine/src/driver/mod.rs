@@ -62,6 +62,7 @@ pub(crate) struct Shared {
     /// Programs by digest, so that reading a run back seldom reads its plan.
     pub(crate) programs: Mutex<HashMap<String, Arc<Program>>>,
     pub(crate) updates: broadcast::Sender<Update>,
+    pub(crate) refreshes: watch::Sender<()>,
     /// Cancelled when shutting down begins, and when it is over.
     pub(crate) closing: CancellationToken,
     pub(crate) closed: CancellationToken,
@@ -92,6 +93,7 @@ impl Shared {
             catalogue: watch::Sender::new(Arc::new(Catalogue::new(plan))),
             programs: Mutex::default(),
             updates: broadcast::Sender::new(BACKLOG),
+            refreshes: watch::Sender::default(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             node: node.0.into(),
