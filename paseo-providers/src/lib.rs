@@ -6,6 +6,8 @@ pub mod git;
 pub mod hub;
 #[cfg(feature = "local")]
 pub mod local;
+#[cfg(feature = "local")]
+mod model_error;
 #[cfg(feature = "secret")]
 mod secret;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
@@ -71,7 +71,7 @@ struct Hub {
 }
 
 async fn serve(State(hub): State<Arc<Hub>>, Path(execution): Path<String>, mut request: Request) -> Response {
-    let tools = match (execution.parse(), bearer(&request)) {
+    let tools = match (execution.parse(), bearer(request.headers())) {
         (Ok(execution), Some(token)) => hub.engine.hub_tools(execution, token).await,
         _ => Err(Refusal::Unauthorized.into()),
     };
@@ -90,8 +90,8 @@ async fn serve(State(hub): State<Arc<Hub>>, Path(execution): Path<String>, mut r
     (status, Json(json!({ "error": code }))).into_response()
 }
 
-fn bearer(request: &Request) -> Option<&str> {
-    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 

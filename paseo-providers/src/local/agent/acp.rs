@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::conversation::{Conversation, Progress, converse};
-use super::failure::ModelError;
 use super::rpc::{Listener, Rpc, client};
 use super::wire::Wire;
 use super::{Context, HUB_TOOLS, MODEL_KEYS, Provider, count, items, options, refusal, text, unknown};
 use crate::git::Variables;
 use crate::local::lock::Access;
+use crate::model_error::ModelError;
 
 /// How to start one kind of agent, and what to choose in its session.
 #[derive(Default)]

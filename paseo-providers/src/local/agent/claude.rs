@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::conversation::{Conversation, Progress, converse};
-use super::failure::{ModelError, instant};
 use super::wire::Wire;
 use super::{Context, HUB_TOOLS, Provider, check_tools, count, items, options, refusal, strings, text, unknown};
 use crate::git::Variables;
 use crate::local::environment::value;
 use crate::local::lock::Access;
+use crate::model_error::{ModelError, instant};
 
 const INSTALL: &str = "install it with `npm install -g @anthropic-ai/claude-code`, then run `claude` to log in";
 

@@ -5,7 +5,6 @@ mod claude;
 mod codex;
 mod command;
 mod conversation;
-mod failure;
 mod gemini;
 mod openai;
 mod opencode;

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::conversation::{Conversation, Progress, REMINDERS, converse, result_in};
-use super::failure::ModelError;
 use super::wire::lines;
 use super::{Context, MODEL_KEYS, Provider, check_tools, count, items, options, refusal, text, unknown};
 use crate::git::Variables;
@@ -21,6 +20,7 @@ use crate::hub::tool_error;
 use crate::local::cannot;
 use crate::local::environment::value;
 use crate::local::lock::Access;
+use crate::model_error::ModelError;
 
 /// With only the hub's tools to call, a model that takes more requests than this in one turn is going in circles.
 const MOST_REQUESTS: usize = 50;

@@ -7,18 +7,18 @@ use paseo_engine::{Execution, Failure, Time};
 
 /// What an agent knows of why its model failed.
 #[derive(Debug, Default)]
-pub(super) struct ModelError {
-    pub(super) message: String,
+pub(crate) struct ModelError {
+    pub(crate) message: String,
     /// The HTTP status.
-    pub(super) status: Option<u64>,
+    pub(crate) status: Option<u64>,
     /// The agent's own name for the error.
-    pub(super) kind: String,
+    pub(crate) kind: String,
     /// When the provider said that its limit ends.
-    pub(super) resets_at: Option<Time>,
+    pub(crate) resets_at: Option<Time>,
 }
 
 impl ModelError {
-    pub(super) fn failure(self, execution: &Execution) -> Failure {
+    pub(crate) fn failure(self, execution: &Execution) -> Failure {
         self.at(execution.engine().now())
     }
 
@@ -59,7 +59,8 @@ impl ModelError {
 }
 
 /// The instant that a JSON count of seconds since the epoch names.
-pub(super) fn instant(seconds: &serde_json::Value) -> Option<Time> {
+#[cfg(feature = "local")]
+pub(crate) fn instant(seconds: &serde_json::Value) -> Option<Time> {
     Some(Time::from_millis(seconds.as_u64()?.saturating_mul(1000)))
 }
 
