@@ -36,8 +36,8 @@ pub struct Event {
     pub address: Address,
     /// What filters compare with, by name: `channel`, `repo`, `labels` and so on.
     pub facts: BTreeMap<String, Fact>,
-    /// The facts before the change that this event reports. If given, the event only starts workflows whose filters
-    /// pass now and did not then.
+    /// The facts before the change that this event reports. If given, its first name only starts workflows whose
+    /// filters pass now and did not then; its other names are not bound by this.
     pub earlier_facts: Option<BTreeMap<String, Fact>>,
     /// `paseo.context`. If absent, it is [fetched](crate::Output::context) when a step first needs it.
     pub context: Option<Value>,

@@ -267,7 +267,8 @@ fn judge<'a>(workflow: &'a Workflow, event: &'a Event) -> Result<Result<Invocati
     if let Some(filter) = failing(&event.facts) {
         return Err(Objection::Fact(filter));
     }
-    if event.earlier_facts.as_ref().is_some_and(|earlier| failing(earlier).is_none()) {
+    let by_another_name = || event.names.iter().skip(1).any(|name| workflow.on.contains(name));
+    if event.earlier_facts.as_ref().is_some_and(|earlier| !by_another_name() && failing(earlier).is_none()) {
         return Err(Objection::AlreadyInScope);
     }
     let invocation = invocation::parse(&workflow.inputs, &event.text, address(filters, event)?, &Map::new());
