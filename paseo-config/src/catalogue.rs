@@ -139,8 +139,13 @@ fn standard_events() -> BTreeMap<String, EventSpec> {
         "status": {"enum": ["available", "incomplete", "unavailable", "not_applicable"]},
         "messages": {"type": "array"},
     }));
-    let slack = messaging("slack", &["workspace", "channels"], closed(json!({"thread": thread})));
-    let discord = messaging("discord", &["guild", "channels"], closed(json!({"referenced_message": {}, "thread": {}})));
+    let slack =
+        messaging("slack", &["workspace", "channels"], closed(json!({"thread": thread, "trigger_message": {}})));
+    let discord = messaging(
+        "discord",
+        &["guild", "channels"],
+        closed(json!({"referenced_message": {}, "thread": {}, "trigger_message": {}})),
+    );
 
     let item = closed(json!({
         "type": text, "number": {"type": "integer"}, "title": {}, "body": {}, "url": {},
@@ -206,7 +211,7 @@ fn standard_actions() -> BTreeMap<String, ActionSpec> {
         ("git.push".to_owned(), action(&["branch"], &["remote", "message"])),
         (
             "github.open_pr".to_owned(),
-            action(&["title"], &["connection", "repository", "branch", "base", "body", "message", "draft", "closes"]),
+            action(&["title"], &["connection", "repository", "branch", "base", "body", "draft", "closes"]),
         ),
     ])
 }

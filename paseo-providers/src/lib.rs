@@ -1,5 +1,7 @@
 //! Agent runners and service adapters for paseo-engine.
 
+#[cfg(feature = "connections")]
+pub mod connections;
 #[cfg(feature = "git")]
 pub mod git;
 #[cfg(feature = "hub")]

@@ -27,7 +27,7 @@ pub(crate) enum Remote<'a> {
     /// One of the repository's remotes.
     Named(&'a str),
     /// An address that the host chose. It must not come from a workflow or an agent.
-    #[expect(dead_code, reason = "for actions that bring their own credentials")]
+    #[cfg_attr(not(feature = "github"), expect(dead_code, reason = "for actions that bring their own credentials"))]
     Url(&'a str),
 }
 

@@ -1,0 +1,92 @@
+//! GitHub's webhooks as events.
+
+use paseo_engine::{DropReason, Event, Fact, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::connections::json::{Fields, iso, joined};
+use crate::connections::service::{Delivery, Rejection};
+
+/// The issue or pull request that an event is about: its `reply_to`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Item {
+    pub(super) repository: String,
+    pub(super) number: u64,
+    /// The comment that is the event, which gets the reactions.
+    pub(super) comment: Option<u64>,
+    /// The first comment of its review thread, if it is in one.
+    pub(super) review_thread: Option<u64>,
+    pub(super) received: Time,
+}
+
+/// `None` for the deliveries that are about the App itself.
+pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> Result<Option<Event>, Rejection> {
+    let (name, payload) = (delivery.name.as_str(), &delivery.payload);
+    if matches!(name, "ping" | "installation" | "installation_repositories") {
+        return Ok(None);
+    }
+    let action = payload.text("/action").unwrap_or_default();
+    let item = [&payload["issue"], &payload["pull_request"]].into_iter().find(|item| item.is_object());
+    let is_pull = payload["pull_request"].is_object() || payload["issue"]["pull_request"].is_object();
+    let narrower = match (name, action) {
+        ("issues", "opened") => Some("issue_created"),
+        ("issues", "labeled") => Some("issue_label_added"),
+        ("pull_request", "opened") => Some("pull_request_created"),
+        ("pull_request", "labeled") => Some("pull_request_label_added"),
+        ("issue_comment", "created") if is_pull => Some("pull_request_comment_created"),
+        ("issue_comment", "created") => Some("issue_comment_created"),
+        _ => None,
+    };
+    let is_comment = matches!(name, "issue_comment" | "pull_request_review_comment");
+    let text = match (name, item) {
+        ("issues" | "pull_request", Some(item)) => joined([item.text("/title"), item.text("/body")], "\n"),
+        ("pull_request_review", _) => payload.text("/review/body").unwrap_or_default().to_owned(),
+        _ => payload.text("/comment/body").unwrap_or_default().to_owned(),
+    };
+
+    let mut event = Event::new(format!("github.{name}"), text);
+    event.names.extend(narrower.map(|name| format!("github.{name}")));
+    let (sender, repository) = (payload.text("/sender/login"), payload.text("/repository/full_name"));
+    event.sender = Fact::any_case(sender);
+    if let Some(repository) = repository {
+        event = event.fact("repo", Fact::any_case([repository]));
+    }
+    if action == "labeled" {
+        event = event.fact("label", Fact::any_case(payload.text("/label/name")));
+    }
+    if let Some(item) = item {
+        event =
+            event.fact("labels", Fact::any_case(item.list("/labels").iter().filter_map(|label| label.text("/name"))));
+    }
+    if let (Some(repository), Some(number)) = (repository, item.and_then(|item| item["number"].as_u64())) {
+        let comment = &payload["comment"];
+        let thread = comment["in_reply_to_id"].as_u64().or(comment["id"].as_u64());
+        let gone = action == "deleted";
+        event.conversation = Some(format!("github:{}#{number}", repository.to_ascii_lowercase()));
+        event.reply_to = Some(json!(Item {
+            repository: repository.to_owned(),
+            number,
+            comment: comment["id"].as_u64().filter(|_| is_comment && !gone),
+            review_thread: thread.filter(|_| name == "pull_request_review_comment" && !gone),
+            received: delivery.received,
+        }));
+    }
+    event.context = Some(json!({"github": {
+        "delivery_id": delivery.id,
+        "event_name": name,
+        "repository": {"full_name": repository},
+        "received_at": iso(delivery.received),
+        "item": item.map(|item| json!({
+            "type": if is_pull { "pull_request" } else { "issue" },
+            "number": item["number"],
+            "title": item["title"],
+            "body": item["body"],
+            "url": item["html_url"],
+            "author": item.text("/user/login").map(|login| json!({"login": login})),
+        })),
+    }}));
+    if sender.zip(bot).is_some_and(|(sender, bot)| sender.eq_ignore_ascii_case(bot)) {
+        event.refused = Some((DropReason::TriggerFiltersRejected, "our own App did it".into()));
+    }
+    Ok(Some(event))
+}
