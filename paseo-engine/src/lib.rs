@@ -56,6 +56,7 @@ mod execution;
 mod id;
 mod invocation;
 mod people;
+mod prune;
 mod records;
 mod routing;
 mod run;
