@@ -19,6 +19,8 @@ use crate::clock::Time;
 use crate::id::{NodeId, RunId};
 
 mod file;
+#[cfg(test)]
+mod fixture;
 mod nodes;
 mod read;
 #[cfg(test)]
