@@ -60,6 +60,8 @@ mod prune;
 mod records;
 mod routing;
 mod run;
+#[cfg(test)]
+mod simulation;
 mod status;
 pub mod store;
 #[cfg(any(test, feature = "testing"))]
