@@ -41,6 +41,8 @@ pub struct Engine {
 pub struct Submitted {
     /// Its runs, one for each workflow that it matched.
     pub runs: Vec<RunId>,
+    /// Those of a first delivery's runs that were refused before any step began, as for a bad input.
+    pub rejected: Vec<RunId>,
     /// Whether it had come before. The runs are then the first delivery's.
     pub duplicate: bool,
     /// Why it matched nothing, if so.
@@ -139,6 +141,13 @@ impl Engine {
             }
             query.before = page.last().map(|listing| listing.id);
         }
+    }
+
+    /// The [numbers](RequestView::number) of a run's open requests that `person` can still approve.
+    pub async fn may_vote(&self, run: RunId, person: &str) -> Result<Vec<u32>, Error> {
+        let (engine, person) = (self.clone(), person.to_owned());
+        let requests = self.read(run, move |seen| seen.run.inbox(engine.people(), Some(&person))).await?;
+        Ok(requests.iter().map(|request| request.number).collect())
     }
 
     /// Records a vote, and gives the request as it is afterwards.

@@ -91,7 +91,9 @@ impl Engine {
             let origin = Origin { event: name, ..origin.clone() };
             self.candidate(&catalogue, &found.workflow, origin, &event.text, found.invocation.map_err(Ending::from))
         });
-        let candidates = candidates.collect();
+        let candidates: Vec<_> = candidates.collect();
+        let rows = candidates.iter().map(|candidate| &candidate.row);
+        let mut rejected: Vec<_> = rows.filter(|row| row.summary.status == RunStatus::Rejected).map(|row| row.id).collect();
         let dropped = routed.dropped.clone().map(|why| DroppedEvent {
             id: self.shared.next_id(self.now()),
             events: event.names,
@@ -102,7 +104,8 @@ impl Engine {
         if routed.dropped.is_some() {
             self.publish(|| Update::Refresh);
         }
-        Ok(Submitted { dropped: routed.dropped.filter(|_| runs.is_empty()), runs, duplicate })
+        rejected.retain(|_| !duplicate);
+        Ok(Submitted { dropped: routed.dropped.filter(|_| runs.is_empty()), runs, rejected, duplicate })
     }
 
     pub(crate) async fn admit_start(&self, start: Start) -> Result<RunId, Error> {
