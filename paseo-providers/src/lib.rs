@@ -1,5 +1,7 @@
 //! Agent runners and service adapters for paseo-engine.
 
+#[cfg(feature = "api")]
+pub mod api;
 #[cfg(feature = "connections")]
 pub mod connections;
 #[cfg(feature = "git")]

@@ -93,7 +93,8 @@ impl Engine {
         });
         let candidates: Vec<_> = candidates.collect();
         let rows = candidates.iter().map(|candidate| &candidate.row);
-        let mut rejected: Vec<_> = rows.filter(|row| row.summary.status == RunStatus::Rejected).map(|row| row.id).collect();
+        let mut rejected: Vec<_> =
+            rows.filter(|row| row.summary.status == RunStatus::Rejected).map(|row| row.id).collect();
         let dropped = routed.dropped.clone().map(|why| DroppedEvent {
             id: self.shared.next_id(self.now()),
             events: event.names,

@@ -55,8 +55,18 @@ fn is_secret(name: &str, value: &str) -> bool {
     const ENDINGS: [&str; 8] = ["TOKEN", "SECRET", "SECRETS", "KEY", "PASSWORD", "PASSWD", "PASSPHRASE", "PASSFILE"];
     const WORDS: [&str; 11] =
         ["AUTH", "BEARER", "COOKIE", "CREDENTIAL", "CREDENTIALS", "DSN", "JWT", "KEYS", "PASS", "PAT", "WEBHOOK"];
-    const VALUES: [&str; 9] =
-        ["xoxb-", "xoxp-", "xapp-", "ghp_", "ghs_", "github_pat_", "lin_api_", "postgres://", "postgresql://"];
+    const VALUES: [&str; 10] = [
+        "xoxb-",
+        "xoxp-",
+        "xapp-",
+        "ghp_",
+        "ghs_",
+        "github_pat_",
+        "lin_api_",
+        "pflow_",
+        "postgres://",
+        "postgresql://",
+    ];
     let name = name.to_ascii_uppercase();
     name.split(|c: char| !c.is_ascii_alphabetic())
         .any(|word| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending)))
