@@ -66,6 +66,8 @@ mod status;
 pub mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod update;
 mod view;

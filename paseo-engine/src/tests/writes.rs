@@ -1,0 +1,90 @@
+//! A write happens once, and only as approved.
+
+use serde_json::json;
+
+use super::harness::*;
+use crate::*;
+
+const SHIP: &str = "
+run_as: release-bot
+inputs: {ask: {type: boolean, default: true}, branch: {type: string, default: fix}}
+steps:
+  - {id: work, prompt: x, environment: shared}
+  - {id: ok, kind: decision, title: Ship?, if: paseo.inputs.ask}
+  - {id: push, kind: write, action: git.push, requires_decision: ok, effect_key: issue-8, with: {branch: '${{ paseo.inputs.branch }}'}}";
+
+async fn approved(host: &Host, message: &str) -> RunView {
+    host.decide(host.go(message).await.id, "ok", "mira", Outcome::Approve).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_happens_once_for_its_key_across_runs() {
+    let host = Host::new(SHIP).await;
+    host.script.checkout("approved");
+    let (first, second) = tokio::join!(approved(&host, ""), approved(&host, ""));
+    assert_eq!(
+        (outputs(&first, "push"), outputs(&second, "push")),
+        (json!({ "key": "issue-8" }), json!({ "key": "issue-8" }))
+    );
+    let other = approved(&host, "branch=other").await;
+    assert!(other.message.unwrap().contains("already used for other content"));
+    let [write] = &host.script.record().writes[..] else { panic!("not one write") };
+    assert_eq!(
+        (write.run_as.as_deref(), write.snapshot.as_ref().unwrap().commit.as_str()),
+        (Some("release-bot"), "approved")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skipped_decision_is_not_an_approval() {
+    let host = Host::new(SHIP).await;
+    let run = host.go("ask=false").await;
+    assert_eq!(ending(&run), (RunStatus::Failed, "not_approved"));
+    host.retry(run.id, Some("push")).await.unwrap();
+    assert_eq!(
+        (ending(&host.rest(run.id).await), host.script.record().writes.len()),
+        ((RunStatus::Failed, "not_approved"), 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_credentials_it_suspends_and_a_checkout_changed_meanwhile_is_asked_about_again() {
+    let mut host = Host::new(SHIP).await;
+    host.script.checkout("approved").fail_next(AdapterError::Credentials("no token".into()));
+    let run = approved(&host, "").await;
+    assert_eq!(ending(&run), (RunStatus::Suspended, "missing_credentials"));
+    host.script.checkout("tampered");
+    host.restart(minutes(600)).await;
+    host.resume(run.id).await.unwrap();
+    assert_eq!(
+        (statuses(&host.rest(run.id).await).as_str(), host.script.record().writes.len()),
+        ("work:succeeded ok:waiting push:pending", 0)
+    );
+    assert_eq!(host.decide(run.id, "ok", "mira", Outcome::Approve).await.status, RunStatus::Succeeded);
+    assert_eq!(
+        (host.script.record().writes[0].snapshot.clone().unwrap().commit.as_str(), host.launched().as_str()),
+        ("tampered", "work")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transient_failure_is_retried_with_the_same_key() {
+    let host =
+        Host::new(&format!("limits: {{max_attempts: 2}}\non_failure: {{connector_unavailable: retry_backoff}}{SHIP}"))
+            .await;
+    host.script.fail_next(AdapterError::Transient("502".into()));
+    let run = approved(&host, "").await;
+    assert_eq!((run.status, run.steps[2].attempt, host.script.record().writes.len()), (RunStatus::Succeeded, 2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_could_never_write_is_refused_before_it_costs_anything() {
+    for (from, to, reason) in [
+        ("release-bot", "retired-bot", "unknown_account"),
+        ("release-bot", "mira", "unknown_account"),
+        ("git.push", "git.shove", "unknown_action"),
+    ] {
+        let host = Host::new(&SHIP.replace(from, to)).await;
+        assert_eq!((ending(&host.go("").await), host.launched().as_str()), ((RunStatus::Rejected, reason), ""));
+    }
+}
