@@ -16,7 +16,7 @@ pub struct Usage {
 impl Usage {
     /// That of the process `pid`, or zero if it is gone.
     pub fn of(pid: u32) -> Self {
-        let (mut system, pid) = (System::new(), Pid::from_u32(pid));
+        let (mut system, pid) = (System::new().expect("processes can be read"), Pid::from_u32(pid));
         let wanted = ProcessRefreshKind::nothing().with_memory().with_cpu();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
         system.process(pid).map_or_else(Self::default, |process| Self {
@@ -40,5 +40,5 @@ pub async fn cpu_percent(pid: u32, period: Duration) -> f64 {
 
 /// The machine's load average over one minute, which shows how quiet it was.
 pub fn load() -> f64 {
-    System::load_average().one
+    System::load_average().map_or(f64::NAN, |load| load.one)
 }
