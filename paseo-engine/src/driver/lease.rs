@@ -37,7 +37,15 @@ impl Engine {
     }
 
     fn in_background<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Self) -> F) {
-        tokio::spawn(self.shared.closing.clone().run_until_cancelled_owned(work(self.clone())));
+        let (closing, work) = (self.shared.closing.clone(), work(self.clone()));
+        tokio::spawn(async move {
+            // Closing comes first, or leaving the store would look like a lost lease and this node would join again.
+            tokio::select! {
+                biased;
+                () = closing.cancelled() => {}
+                () = work => {}
+            }
+        });
     }
 
     /// Takes a run over if its node is gone.

@@ -25,7 +25,7 @@ agents:
 
 /// A plan whose first workflow is `main`, and whose steps default to the agent `coder` in the environment `here`.
 pub(super) fn plan(main: &str, others: &[(&str, &str)]) -> Plan {
-    let files = std::iter::once(&("main", main)).chain(others).map(|(name, body)| {
+    let files = std::iter::once(("main", main)).chain(others.iter().copied()).map(|(name, body)| {
         let text = format!("name: {name}\ndefaults: {{environment: here, agent: coder}}\n{body}");
         (format!(".paseo/workflows/{name}.yml"), text)
     });
