@@ -145,7 +145,13 @@ impl<'a> Lowering<'a> {
             "text" => self.facts.template(node, reader).map(PromptBlock::Text),
             "file" => {
                 refuse_markers(node, "name one file");
-                relative_path(node, false).map(PromptBlock::File)
+                let allowed =
+                    |path: &&str| self.facts.project.absolute_files && std::path::Path::new(path).is_absolute();
+                node.text()
+                    .filter(allowed)
+                    .map(str::to_owned)
+                    .or_else(|| relative_path(node, false))
+                    .map(PromptBlock::File)
             }
             _ => {
                 let partial = self.facts.project.assets.partial(node)?;

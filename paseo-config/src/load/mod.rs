@@ -32,6 +32,7 @@ use project::Project;
 #[derive(Debug, Clone, Default)]
 pub struct Loader {
     catalogue: Catalogue,
+    absolute_files: bool,
 }
 
 /// Everything that checking a project found.
@@ -68,7 +69,14 @@ impl Checked {
 impl Loader {
     /// A loader for a host with its own catalogue. [`Loader::default`] has the standard one.
     pub fn new(catalogue: Catalogue) -> Self {
-        Self { catalogue }
+        Self { catalogue, absolute_files: false }
+    }
+
+    /// Lets a prompt's `file` be an absolute path. This is for workflows that the host writes itself: a project's own
+    /// must not be able to put any file of the machine into a prompt.
+    #[must_use]
+    pub fn allow_absolute_files(self) -> Self {
+        Self { absolute_files: true, ..self }
     }
 
     /// What it checks against.
@@ -84,7 +92,8 @@ impl Loader {
     /// Checks files in memory. It uses several threads for a large project, and never the network.
     pub fn check(&self, sources: &Sources) -> Checked {
         let documents = Documents::read(sources, &Checker::new(&self.catalogue));
-        let (project, definitions) = Project::new(&self.catalogue, sources, &documents);
+        let (mut project, definitions) = Project::new(&self.catalogue, sources, &documents);
+        project.absolute_files = self.absolute_files;
         let lowered = threads::map(&definitions, |definition| workflow::lower(&project, definition));
         let calls: Vec<_> = lowered.iter().map(|lowered| &lowered.calls[..]).collect();
         check_calls(&definitions, &calls);

@@ -17,6 +17,7 @@ use crate::{Catalogue, Sources};
 
 pub(crate) struct Project<'a> {
     pub(crate) catalogue: &'a Catalogue,
+    pub(super) absolute_files: bool,
     pub(crate) assets: Assets<'a>,
     pub(super) environments: Names<Arc<Environment>>,
     /// The kind of each environment that is declared but can run nothing.
@@ -93,6 +94,7 @@ impl<'a> Project<'a> {
         let hub_is_broken = documents.hub.is_some() && hub.is_none();
         let mut project = Self {
             catalogue,
+            absolute_files: false,
             assets: Assets::new(sources, documents.layout),
             environments: Names::new(hub_is_broken),
             unusable: BTreeMap::new(),
