@@ -4,13 +4,17 @@
 pub mod api;
 #[cfg(feature = "connections")]
 pub mod connections;
+#[cfg(any(feature = "daemon-link", feature = "local-daemon"))]
+pub mod daemon;
 #[cfg(feature = "git")]
 pub mod git;
 #[cfg(feature = "hub")]
 pub mod hub;
 #[cfg(feature = "local")]
 pub mod local;
-#[cfg(feature = "local")]
+#[cfg(feature = "loops")]
+pub mod loops;
+#[cfg(any(feature = "daemon-link", feature = "local", feature = "local-daemon"))]
 mod model_error;
 #[cfg(feature = "secret")]
 mod secret;
