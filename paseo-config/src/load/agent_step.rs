@@ -203,6 +203,9 @@ impl<'a> Lowering<'a> {
             *event == "manual.run"
                 || events.get(*event).is_none_or(|spec| spec.outputs.iter().any(|known| known == kind))
         };
+        if kind == "manual.reply" && on.is_empty() {
+            return;
+        }
         let anywhere = || events.values().flat_map(|spec| &spec.outputs);
         if !anywhere().any(|known| known == kind) {
             let known: std::collections::BTreeSet<_> = anywhere().collect();
