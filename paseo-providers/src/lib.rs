@@ -6,6 +6,8 @@ pub mod api;
 pub mod connections;
 #[cfg(any(feature = "daemon-link", feature = "local-daemon"))]
 pub mod daemon;
+#[cfg(feature = "dry-run")]
+pub mod dry_run;
 #[cfg(feature = "git")]
 pub mod git;
 #[cfg(feature = "hub")]
@@ -14,6 +16,8 @@ pub mod hub;
 pub mod local;
 #[cfg(feature = "loops")]
 pub mod loops;
+#[cfg(feature = "mcp")]
+pub mod mcp;
 #[cfg(any(feature = "daemon-link", feature = "local", feature = "local-daemon"))]
 mod model_error;
 #[cfg(feature = "secret")]
