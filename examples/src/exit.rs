@@ -3,9 +3,10 @@
 use std::fmt;
 use std::process::ExitCode;
 
+use paseo_config::Diagnostics;
 use serde_json::json;
 
-use crate::terminal;
+use crate::{report, terminal};
 
 /// The exit codes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,9 +46,16 @@ impl std::error::Error for Usage {}
 /// Shows the error that ended a command. With `--json` it is also the command's one document.
 pub(crate) fn report(error: &anyhow::Error, json: bool) -> Exit {
     let (kind, exit) = if error.is::<Usage>() { ("usage", Exit::Usage) } else { ("failed", Exit::Failure) };
-    let message = format!("{error:#}");
+    let mut message = format!("{error:#}");
+    let mut document = json!({ "error": kind });
+    if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
+        terminal::err(report::diagnostics(diagnostics.errors()));
+        document["diagnostics"] = json!(diagnostics.errors().collect::<Vec<_>>());
+        message = if error.chain().len() > 1 { error.to_string() } else { "the project does not load".to_owned() };
+    }
     if json {
-        terminal::json(&json!({ "error": kind, "message": message }));
+        document["message"] = json!(message);
+        terminal::json(&document);
     }
     terminal::error(message);
     exit

@@ -1,10 +1,12 @@
 //! The host file: what belongs to whoever runs the workflows, and so is not in the project.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
+use paseo_engine::People;
 use secrecy::SecretString;
 use serde::Deserialize;
 
@@ -21,6 +23,7 @@ pub(crate) struct HostFile {
     service_accounts: BTreeMap<String, ServiceAccount>,
     /// The named agent that does an imported stage which names none.
     pub(crate) primary_runtime: Option<String>,
+    pub(crate) local: LocalSettings,
 
     #[serde(skip)]
     dir: PathBuf,
@@ -32,6 +35,15 @@ pub(crate) struct HostFile {
 #[serde(deny_unknown_fields)]
 struct ServiceAccount {
     active: bool,
+}
+
+/// For agents and commands on this machine.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LocalSettings {
+    pub(crate) max_agents: Option<NonZeroUsize>,
+    /// Variables that they inherit although they look like secrets.
+    pub(crate) pass_env: Vec<String>,
 }
 
 impl HostFile {
@@ -57,7 +69,20 @@ impl HostFile {
         if document.is_null() {
             return Ok(Self::default());
         }
-        Ok(Self { secret_variables: secret::variables(&document), ..serde_yaml::from_str(text)? })
+        let file = Self { secret_variables: secret::variables(&document), ..serde_yaml::from_str(text)? };
+        file.people()?;
+        Ok(file)
+    }
+
+    pub(crate) fn people(&self) -> Result<People> {
+        let mut people = People::default();
+        for (name, identities) in &self.people {
+            people = people.person(name, identities).with_context(|| format!("people.{name}"))?;
+        }
+        for (name, account) in &self.service_accounts {
+            people = people.account(name, account.active).with_context(|| format!("service_accounts.{name}"))?;
+        }
+        Ok(people)
     }
 
     /// The value of one of this file's secrets.
@@ -82,6 +107,11 @@ mod tests {
     #[test]
     fn a_file_of_comments_is_an_empty_one() {
         assert!(HostFile::parse("# nobody yet\n").unwrap().people.is_empty());
+    }
+
+    #[test]
+    fn an_identity_belongs_to_one_person() {
+        assert_eq!(problem("people: {a: [slack:U1], b: [slack:U1]}"), "people.b: `slack:U1` already belongs to `a`");
     }
 
     #[test]

@@ -26,3 +26,20 @@ pub(crate) fn read(path: &Path) -> Result<String> {
 pub(crate) fn json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read(path)?).with_context(|| format!("{} is not the JSON that is needed", path.display()))
 }
+
+/// The document in a file that people write by hand. JSON is read as JSON, since YAML refuses some of its escapes.
+pub(crate) fn json_or_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = read(path)?;
+    let parse = || -> Result<T> {
+        let document = match serde_json::from_str(&text) {
+            Ok(json) => json,
+            Err(_) => {
+                let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text)?;
+                yaml.apply_merge()?;
+                serde_json::to_value(yaml)?
+            }
+        };
+        Ok(serde_json::from_value(document)?)
+    };
+    parse().with_context(|| format!("{} is not the JSON or YAML that is needed", path.display()))
+}

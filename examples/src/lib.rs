@@ -6,11 +6,18 @@
 #![allow(dead_code, reason = "the commands that need a store are not registered yet")]
 
 mod commands;
+mod demo;
 mod exit;
+mod follow;
+mod host;
 mod host_file;
 mod input;
+mod operator;
 mod options;
+mod presets;
 mod project;
+mod report;
+mod run_argument;
 mod secret;
 mod terminal;
 

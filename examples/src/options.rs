@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use crate::host_file::HostFile;
 use crate::project::Project;
+use crate::terminal::{self, Text};
 
 /// Names the store. A database's URL may hold its password, so agents never inherit it.
 pub(crate) const STORE_VARIABLE: &str = "PASEO_FLOW_STORE";
@@ -37,6 +39,11 @@ pub(crate) enum StoreLocation {
 }
 
 impl Options {
+    /// Prints a command's result: `document` with `--json`, and otherwise what `text` gives.
+    pub(crate) fn print<T: Into<Text>>(&self, document: &impl Serialize, text: impl FnOnce() -> T) {
+        if self.json { terminal::json(document) } else { terminal::out(text()) }
+    }
+
     pub(crate) fn project(&self) -> Result<Project> {
         match &self.dir {
             Some(dir) => Project::at(dir),

@@ -2,10 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
+use paseo_config::{Plan, Workflow};
 use sha2::{Digest, Sha256};
+
+use crate::report;
 
 /// A folder of code with workflows in `.paseo/`.
 #[derive(Debug, Clone)]
@@ -45,18 +49,36 @@ impl Project {
         &self.dir
     }
 
-    /// The private folder for this project's default store, worktrees and logs, created if need be.
+    /// Its workflows. If they do not load, the error is the problems as `check` prints them.
+    pub(crate) fn plan(&self) -> Result<Plan> {
+        Ok(Plan::load(&self.dir)?)
+    }
+
+    /// The folder for this project's default store, worktrees and logs.
     ///
     /// Whoever can write the store can approve anything, so it is kept out of the checkout that agents work in.
-    pub(crate) fn state_dir(&self) -> Result<PathBuf> {
+    pub(crate) fn state_path(&self) -> Result<PathBuf> {
         let name: String = self.dir.file_name().unwrap_or_default().to_string_lossy().chars().take(40).collect();
         let hash = Sha256::digest(self.dir.as_os_str().as_encoded_bytes());
         let folders = etcetera::choose_base_strategy().context("cannot find your data folder")?;
-        let dir = folders.data_dir().join("paseo-flow/projects").join(format!("{name}-{}", hex::encode(&hash[..6])));
+        Ok(folders.data_dir().join("paseo-flow/projects").join(format!("{name}-{}", hex::encode(&hash[..6]))))
+    }
+
+    /// That folder, made private to this user if it is new.
+    pub(crate) fn state_dir(&self) -> Result<PathBuf> {
+        let dir = self.state_path()?;
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
         Ok(dir)
     }
+}
+
+/// The workflow that an argument names.
+pub(crate) fn workflow<'a>(plan: &'a Plan, name: &str) -> Result<&'a Arc<Workflow>> {
+    plan.workflow(name).with_context(|| {
+        let known: Vec<_> = plan.workflows().iter().map(|workflow| workflow.name.as_str()).collect();
+        format!("there is no workflow `{name}`; the workflows are: {}", report::one_line(&known.join(", "), 400))
+    })
 }

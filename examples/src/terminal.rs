@@ -37,6 +37,11 @@ impl Text {
         let _ = write!(self.0, "{style:#}");
         self
     }
+
+    pub(crate) fn append(mut self, more: Self) -> Self {
+        self.0.push_str(&more.0);
+        self
+    }
 }
 
 impl<T: Display> From<T> for Text {

@@ -1,8 +1,7 @@
 //! Runs the real program in a sandbox: a project, a fresh home, and a `PATH` with no agent programs on it.
 
-#![allow(dead_code, reason = "the commands that need a store are not registered yet")]
-
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -20,7 +19,7 @@ const TOOLS: &[&str] = &[
 ];
 
 /// Long enough for a machine under heavy load. Only a failing test waits it out.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Sandbox {
     root: PathBuf,
@@ -41,7 +40,10 @@ impl Sandbox {
         symlink(env!("CARGO_BIN_EXE_hub"), root.join("bin/hub")).unwrap();
         let git_config = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n";
         fs::write(root.join("home/.gitconfig"), git_config).unwrap();
-        Self { root, _dir: dir }
+        let sandbox = Self { root, _dir: dir };
+        // An agent that does exactly as it is told: its prompt is a shell script.
+        sandbox.program("obey", "exec sh -eu");
+        sandbox
     }
 
     /// A path from the project's folder. `../` is the sandbox, which scripts know as `$SANDBOX`.
@@ -124,6 +126,13 @@ impl Process {
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
         let child = command.stdout(append(&stdout)).stderr(append(&stderr)).spawn().unwrap();
         Self { child, stdout, stderr }
+    }
+
+    /// Starts it with `terminal` for all three streams.
+    pub(crate) fn spawn_on(command: &mut Command, terminal: &OwnedFd) -> Self {
+        let end = || terminal.try_clone().unwrap();
+        let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        Self { child, stdout: NamedTempFile::new().unwrap(), stderr: NamedTempFile::new().unwrap() }
     }
 
     /// What it has printed so far.

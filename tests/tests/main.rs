@@ -3,5 +3,13 @@
 #![cfg(unix)]
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
+mod authoring;
+mod bad_input;
 mod command_line;
+mod command_steps;
+mod decisions;
 mod harness;
+mod hub_workflows;
+mod interruptions;
+mod presets;
+mod project;

@@ -7,7 +7,6 @@ use serde_json::json;
 
 use crate::exit::Exit;
 use crate::options::Options;
-use crate::terminal;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -25,11 +24,7 @@ impl Args {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut super::Cli::command(), "paseo-flow", &mut script);
         let script = String::from_utf8(script)?;
-        if options.json {
-            terminal::json(&json!({ "script": script }));
-        } else {
-            terminal::out(script.trim_end());
-        }
+        options.print(&json!({ "script": script }), || script.trim_end());
         Ok(Exit::Success)
     }
 }

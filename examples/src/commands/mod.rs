@@ -1,6 +1,20 @@
 //! The command line. Each command is a module with an `Args` whose `run` does it.
 
+mod cancel;
+mod check;
 mod completions;
+mod decide;
+mod demo_agent;
+mod eval;
+mod graph;
+mod inbox;
+mod init;
+mod resume;
+mod retry;
+mod run;
+mod runs;
+mod schema;
+mod show;
 
 use anyhow::Result;
 use tracing::level_filters::LevelFilter;
@@ -32,13 +46,41 @@ pub(crate) struct Cli {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Init(init::Args),
+    Check(check::Args),
+    Eval(eval::Args),
+    Graph(graph::Args),
+    Schema(schema::Args),
+    Run(run::Args),
+    Runs(runs::Args),
+    Show(show::Args),
+    Inbox(inbox::Args),
+    Decide(decide::Args),
+    Resume(resume::Args),
+    Cancel(cancel::Args),
+    Retry(retry::Args),
     Completions(completions::Args),
+    DemoAgent(demo_agent::Args),
 }
 
 impl Command {
     pub(crate) async fn run(self, options: &Options) -> Result<Exit> {
         match self {
+            Self::Init(args) => args.run(options),
+            Self::Check(args) => args.run(options),
+            Self::Eval(args) => args.run(options),
+            Self::Graph(args) => args.run(options),
+            Self::Schema(args) => args.run(),
+            Self::Run(args) => args.run(options).await,
+            Self::Runs(args) => args.run(options).await,
+            Self::Show(args) => args.run(options).await,
+            Self::Inbox(args) => args.run(options).await,
+            Self::Decide(args) => args.run(options).await,
+            Self::Resume(args) => args.run(options).await,
+            Self::Cancel(args) => args.run(options).await,
+            Self::Retry(args) => args.run(options).await,
             Self::Completions(args) => args.run(options),
+            Self::DemoAgent(args) => args.run().await,
         }
     }
 
