@@ -23,6 +23,7 @@
 //! ```
 
 mod clock;
+pub mod runner;
 mod script;
 pub mod store;
 
