@@ -22,6 +22,18 @@ impl ModelError {
         self.at(execution.engine().now())
     }
 
+    /// For an agent that is about to try again, for the `attempt`th time, after `wait`. Agents would go on for minutes
+    /// or sleep for hours. The engine waits better: visibly, and for every run at once.
+    #[cfg(feature = "local")]
+    pub(crate) fn retry(mut self, execution: &Execution, attempt: u64, wait: Duration) -> Result<(), Failure> {
+        // An agent's own backoff stays under a minute, so a longer wait is one that the provider asked for.
+        let is_long = wait > Duration::from_secs(60);
+        self.resets_at = self.resets_at.or(is_long.then(|| execution.engine().now() + wait));
+        let failure = self.failure(execution);
+        let gives_up = failure.class != FailureClass::AgentError && (attempt >= 3 || is_long);
+        if gives_up { Err(failure) } else { Ok(()) }
+    }
+
     fn at(self, now: Time) -> Failure {
         const QUOTA: [&str; 8] = [
             "ratelimit",
@@ -65,7 +77,7 @@ pub(crate) fn instant(seconds: &serde_json::Value) -> Option<Time> {
 }
 
 /// The wait in a sentence such as "Please try again in 6m12s."
-fn wait_in(message: &str) -> Option<Duration> {
+pub(crate) fn wait_in(message: &str) -> Option<Duration> {
     let message = message.to_lowercase();
     let leads = ["try again in ", "retry in ", "retrying in ", "retry after ", "reset after ", "resets in "];
     let rest = leads.iter().find_map(|lead| Some(message.split_once(lead)?.1))?;

@@ -27,7 +27,10 @@ pub(crate) enum Remote<'a> {
     /// One of the repository's remotes.
     Named(&'a str),
     /// An address that the host chose. It must not come from a workflow or an agent.
-    #[cfg_attr(not(feature = "github"), expect(dead_code, reason = "for actions that bring their own credentials"))]
+    #[cfg_attr(
+        not(any(feature = "github", all(test, feature = "local"))),
+        expect(dead_code, reason = "for actions that bring their own credentials")
+    )]
     Url(&'a str),
 }
 
@@ -73,7 +76,13 @@ impl GitPush {
             Remote::Url(url) => url.to_owned(),
         };
         let scratch = checkout.scratch().await?;
-        let git = extra.iter().fold(scratch.git.clone(), |git, (name, value)| git.with(name, value.expose_secret()));
+        let mut git =
+            extra.iter().fold(scratch.git.clone(), |git, (name, value)| git.with(name, value.expose_secret()));
+        if url.starts_with('/') {
+            // A folder needs no login, and its hooks run on this machine, so they get none of the host's secrets.
+            let needed = ["GIT_", "HOME", "LC_ALL", "PATH", "TMPDIR", "XDG_CONFIG_HOME"];
+            git.env.retain(|name, _| needed.iter().any(|start| name.to_string_lossy().starts_with(start)));
+        }
 
         let target = format!("refs/heads/{branch}");
         let push = ["push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no", "--"];

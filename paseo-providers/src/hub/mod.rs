@@ -3,6 +3,10 @@
 //! Each execution has an endpoint of its own, at [`path`], that takes only its own bearer token. The server keeps no
 //! state, so any node of an engine can answer for any execution.
 
+#[cfg(test)]
+#[cfg(feature = "local")]
+pub(crate) mod tests;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 

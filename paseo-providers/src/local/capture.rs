@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use futures::StreamExt;
-use paseo_engine::{Activity, Execution, Failure};
+use paseo_engine::{Activity, Execution, ExecutionId, Failure};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 
@@ -53,6 +53,11 @@ impl Tail {
     }
 }
 
+/// Where in the state folder an execution's own files go.
+pub(super) fn folder_of(execution: ExecutionId) -> String {
+    format!("executions/{execution}")
+}
+
 /// One stream of a command or agent.
 pub(super) struct Captured {
     /// All of it, or its end under a line that says so.
@@ -76,7 +81,7 @@ pub(super) async fn capture(
         unshown.extend_from_slice(&bytes);
         execution.activity(Activity::Text(take_whole_characters(&mut unshown)));
         if spill.is_none() && tail.total + bytes.len() as u64 > keep as u64 {
-            let path = local.folder("output")?.join(format!("{}.{name}", execution.id()));
+            let path = local.folder(&folder_of(execution.id()))?.join(name);
             let mut file = File::create(&path).await.map_err(cannot("write", &path))?;
             file.write_all(&tail.bytes).await.map_err(cannot("write", &path))?;
             spill = Some((file, path));

@@ -19,6 +19,8 @@ mod lock;
 mod process;
 mod server;
 mod snapshot;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tree;
 mod workplace;
 mod worktree;
@@ -32,8 +34,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use paseo_config::Agent;
 use paseo_engine::{
-    AgentExit, AgentRunner, Command, CommandOutput, Ending, Execution, Failure, Launch, Machine, Metering, Place,
-    Snapshot,
+    AgentExit, AgentRunner, Command, CommandOutput, Ending, Execution, ExecutionId, Failure, Launch, Machine, Metering,
+    Place, Snapshot,
 };
 use tokio::sync::Semaphore;
 
@@ -115,6 +117,19 @@ impl Local {
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
         Arc::make_mut(&mut self.inheritance).host = variables.collect();
         self
+    }
+
+    /// Removes what the state folder has of these executions, which must be over: large output and chat histories.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be removed.
+    pub async fn remove_files(&self, executions: impl IntoIterator<Item = ExecutionId>) -> std::io::Result<()> {
+        let dirs: Vec<_> = executions.into_iter().map(|id| self.state.join(capture::folder_of(id))).collect();
+        for dir in dirs.iter().filter(|dir| dir.exists()) {
+            tokio::fs::remove_dir_all(dir).await?;
+        }
+        Ok(())
     }
 
     /// A folder of the state, which only this user can enter.

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use paseo_engine::ExecutionId;
-use rustix::process::{Signal, getpgid, kill_process, kill_process_group};
+use rustix::process::{Signal, kill_process, kill_process_group};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 pub(super) const EXECUTION_VARIABLE: &str = "PASEO_EXECUTION_ID";
@@ -75,11 +75,7 @@ impl Tree {
     }
 
     fn members(&mut self) -> Vec<Pid> {
-        // Where processes cannot be listed, the group is all that can be reached.
-        let Ok(mut system) = System::new() else {
-            self.root.and_then(raw).map(|group| kill_process_group(group, Signal::KILL));
-            return Vec::new();
-        };
+        let Ok(mut system) = System::new() else { return Vec::new() };
         let basics = ProcessRefreshKind::nothing().without_tasks();
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, basics);
         let host = Pid::from_u32(std::process::id());
@@ -98,14 +94,12 @@ impl Tree {
         );
 
         let variable = OsString::from(format!("{EXECUTION_VARIABLE}={}", self.execution));
-        let group = self.root.and_then(raw);
         let mut members = Vec::new();
         let mut children = HashMap::<_, Vec<_>>::new();
         for process in living.iter().filter_map(|pid| system.process(*pid)) {
             let pid = process.pid();
             if self.known.contains(&(pid, process.start_time()))
                 || process.environ().contains(&variable)
-                || (group.is_some() && raw(pid).and_then(|pid| getpgid(Some(pid)).ok()) == group)
                 || limit::is_marked(pid, self.execution)
             {
                 members.push(process);
@@ -125,6 +119,10 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
+        // For any that lost both marks but never left the group, and for where processes cannot be listed.
+        if let Some(group) = self.root.and_then(raw) {
+            kill_process_group(group, Signal::KILL).ok();
+        }
         if !self.ended && !self.signal(Signal::KILL) {
             tracing::warn!(execution = %self.execution, "some processes of an execution could not be killed");
         }

@@ -14,7 +14,7 @@ use super::wire::Wire;
 use super::{Context, HUB_TOOLS, MODEL_KEYS, Provider, count, items, options, refusal, text, unknown};
 use crate::git::Variables;
 use crate::local::lock::Access;
-use crate::model_error::ModelError;
+use crate::model_error::{ModelError, wait_in};
 
 /// How to start one kind of agent, and what to choose in its session.
 #[derive(Default)]
@@ -83,11 +83,19 @@ impl Provider for Generic {
 }
 
 /// What a later launch needs to continue a session.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Saved {
     id: String,
+    /// A session belongs to its folder. Asked to continue one elsewhere, opencode goes on working in the old folder.
+    dir: String,
     /// Agents report the cost of a whole session, so this much of it belongs to earlier executions.
     cost: f64,
+}
+
+impl Saved {
+    fn text(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
 }
 
 pub(super) struct Session<'a> {
@@ -191,16 +199,16 @@ impl Conversation for Session<'_> {
         }
         let headers = [json!({ "name": "Authorization", "value": cx.authorization() })];
         let hub = json!({ "type": "http", "name": "hub", "url": cx.hub, "headers": headers });
-        let params = json!({ "cwd": cx.dir.to_string_lossy(), "mcpServers": [hub] });
+        let dir = cx.dir.to_string_lossy().into_owned();
+        let params = json!({ "cwd": dir, "mcpServers": [hub] });
 
         let mut resumed = None;
         let method = match can["sessionCapabilities"]["resume"] {
             Value::Null => (can["loadSession"] == true).then_some("session/load"),
             _ => Some("session/resume"),
         };
-        if let Some((method, saved)) =
-            method.zip(cx.session().and_then(|saved| serde_json::from_str::<Saved>(saved).ok()))
-        {
+        let saved = cx.session().and_then(|saved| serde_json::from_str::<Saved>(saved).ok());
+        if let Some((method, saved)) = method.zip(saved.filter(|saved| saved.dir == dir)) {
             let mut params = params.clone();
             params["sessionId"] = saved.id.as_str().into();
             resumed = self.rpc.call(method, params).await?.ok().map(|session| (session, saved));
@@ -211,10 +219,10 @@ impl Conversation for Session<'_> {
                 let session = self.call("session/new", params).await?;
                 cx.session().inspect(|_| cx.session_is_gone());
                 let id = text(&session["sessionId"]).to_owned();
-                (session, Saved { id, cost: 0.0 })
+                (session, Saved { id, dir, cost: 0.0 })
             }
         };
-        cx.execution.session(json!(saved).to_string());
+        cx.execution.session(saved.text());
         self.rpc.listener.session = saved;
 
         let thinking = cx.launch.agent.thinking_option_id.as_deref();
@@ -263,7 +271,7 @@ impl Updates<'_> {
         let cost = update["cost"]["amount"].as_f64().filter(|cost| *cost > 0.0 && update["cost"]["currency"] == "USD");
         if let Some(cost) = cost.filter(|_| profile.tokens != Tokens::Elsewhere) {
             progress.usage.cost_usd = Some(if cost >= session.cost { cost - session.cost } else { cost });
-            progress.execution.session(json!(Saved { id: session.id.clone(), cost }).to_string());
+            progress.execution.session(Saved { cost, ..session.clone() }.text());
             progress.used(0, 0);
         }
         if profile.tokens == Tokens::PerRequest {
@@ -271,11 +279,12 @@ impl Updates<'_> {
         }
     }
 
-    /// gemini-cli reports its retries as thoughts: `[Retry 2/10] {"error":{"code":429,…`. It would go on for minutes.
+    /// gemini-cli reports its retries as thoughts: `[Retry 2/10] {"error":{"code":429,…}}. Retrying in 13s...`
     fn retrying(&self, notice: &str) -> Result<(), Failure> {
-        let error = ModelError { message: notice.to_owned(), ..ModelError::default() };
-        let failure = error.failure(self.progress.execution);
-        if failure.class == FailureClass::Quota && !notice.starts_with("[Retry 1/") { Err(failure) } else { Ok(()) }
+        let attempt = notice.split([' ', '/']).nth(1).and_then(|attempt| attempt.parse().ok());
+        let said = notice.split(". Retrying in").next().unwrap_or(notice);
+        let error = ModelError { message: said.to_owned(), ..ModelError::default() };
+        error.retry(self.progress.execution, attempt.unwrap_or_default(), wait_in(notice).unwrap_or_default())
     }
 }
 

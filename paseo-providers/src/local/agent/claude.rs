@@ -236,17 +236,15 @@ impl Session<'_> {
         }
     }
 
-    /// Claude Code would go on for minutes. The engine waits better: visibly, and for every run at once.
-    fn retrying(&mut self, event: &Value) -> Result<(), Failure> {
-        let (status, wait) = (event["error_status"].as_u64(), Duration::from_millis(count(&event["retry_delay_ms"])));
-        let is_long = wait > Duration::from_secs(20);
-        if !matches!(status, Some(401 | 429)) || (count(&event["attempt"]) < 3 && !is_long) {
-            return Ok(());
-        }
-        let kind = text(&event["error"]).to_owned();
-        let resets_at = self.resets_at.or(is_long.then(|| self.cx.execution.engine().now() + wait));
-        let message = format!("the model's API answered {}: {kind}", count(&event["error_status"]));
-        Err(ModelError { message, status, kind, resets_at }.failure(self.cx.execution))
+    fn retrying(&self, event: &Value) -> Result<(), Failure> {
+        let (status, kind) = (event["error_status"].as_u64(), text(&event["error"]).to_owned());
+        let message = format!("the model's API answered {}: {kind}", event["error_status"]);
+        let wait = Duration::from_millis(count(&event["retry_delay_ms"]));
+        ModelError { message, status, kind, resets_at: self.resets_at }.retry(
+            self.cx.execution,
+            count(&event["attempt"]),
+            wait,
+        )
     }
 
     fn stream(&mut self, subagent: &str, event: &Value) {

@@ -1,6 +1,7 @@
 //! Codex, through `codex app-server`, which unlike `codex exec` reports usage after each model request.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use paseo_engine::{AgentExit, Failure, Launch, Time};
@@ -16,6 +17,9 @@ use crate::local::lock::Access;
 use crate::model_error::{ModelError, instant};
 
 const INSTALL: &str = "install it with `npm install -g @openai/codex`, then run `codex login`";
+
+/// Codex sleeps through any `Retry-After` without saying for how long. Past this, the engine does the waiting.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(20);
 
 const TOOLS: [&str; 5] = ["apply_patch", "multi_agent", "shell", "view_image", "web_search"];
 
@@ -160,6 +164,7 @@ impl Provider for Codex {
             completed: None,
             totals: HashMap::new(),
             resets_at: None,
+            rate_limited: None,
         };
         Ok(converse(cx, Thread { cx, settings: self, rpc: Rpc::new(wire, events), moved: false }).await)
     }
@@ -180,12 +185,28 @@ impl Thread<'_> {
             .map_err(|error| refusal(&self.cx.launch.agent, format!("`{method}` failed: {}", text(&error["message"]))))
     }
 
+    fn failure(&self, error: &Value) -> Failure {
+        let error = ModelError {
+            message: format!("{} {}", text(&error["message"]), text(&error["additionalDetails"])).trim().to_owned(),
+            status: status(error),
+            kind: text(&error["codexErrorInfo"]).to_owned(),
+            resets_at: self.rpc.listener.resets_at,
+        };
+        error.failure(self.cx.execution)
+    }
+
     async fn completion(&mut self) -> Result<Value, Failure> {
         loop {
             if let Some(turn) = self.rpc.listener.completed.take() {
                 return Ok(turn);
             }
-            self.rpc.receive().await?;
+            match self.rpc.listener.rate_limited.clone() {
+                None => self.rpc.receive().await?,
+                Some(error) => {
+                    let received = tokio::time::timeout(LONGEST_BACKOFF, self.rpc.receive()).await;
+                    received.map_err(|_| self.failure(&error))??
+                }
+            };
         }
     }
 }
@@ -244,17 +265,7 @@ impl Conversation for Thread<'_> {
         });
         self.call("turn/start", params).await?;
         let turn = self.completion().await?;
-        if turn["status"] != "failed" {
-            return Ok(());
-        }
-        let (error, info) = (&turn["error"], &turn["error"]["codexErrorInfo"]);
-        let error = ModelError {
-            message: format!("{} {}", text(&error["message"]), text(&error["additionalDetails"])).trim().to_owned(),
-            status: info.as_object().and_then(|info| info.values().next()?["httpStatusCode"].as_u64()),
-            kind: text(info).to_owned(),
-            resets_at: self.rpc.listener.resets_at,
-        };
-        Err(error.failure(self.cx.execution))
+        if turn["status"] == "failed" { Err(self.failure(&turn["error"])) } else { Ok(()) }
     }
 
     async fn interrupt(&mut self) -> Result<(), Failure> {
@@ -270,6 +281,11 @@ impl Conversation for Thread<'_> {
     }
 }
 
+/// The HTTP status behind an error.
+fn status(error: &Value) -> Option<u64> {
+    error["codexErrorInfo"].as_object()?.values().next()?["httpStatusCode"].as_u64()
+}
+
 struct Events<'a> {
     progress: Progress<'a>,
     thread: String,
@@ -279,6 +295,8 @@ struct Events<'a> {
     /// The tokens in and out of each thread, subagents' too. They include those from before a resume.
     totals: HashMap<String, (u64, u64)>,
     resets_at: Option<Time>,
+    /// The rate limit that it is waiting out.
+    rate_limited: Option<Value>,
 }
 
 impl Events<'_> {
@@ -299,7 +317,13 @@ impl Listener for Events<'_> {
     fn notified(&mut self, method: &str, params: &Value) -> Result<(), Failure> {
         let ours = params["threadId"] == self.thread.as_str();
         let item = &params["item"];
+        if method.starts_with("item/") || method.starts_with("turn/") {
+            self.rate_limited = None;
+        }
         match (method, text(&item["type"])) {
+            ("error", _) if ours => {
+                self.rate_limited = Some(params["error"].clone()).filter(|error| status(error) == Some(429));
+            }
             ("turn/started", _) if ours => self.turn = Some(text(&params["turn"]["id"]).to_owned()),
             ("turn/completed", _) if ours => {
                 (self.turn, self.completed) = (None, Some(params["turn"].clone()));

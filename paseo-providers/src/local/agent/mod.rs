@@ -155,7 +155,8 @@ impl Context<'_> {
     }
 
     fn session_is_gone(&self) {
-        self.execution.note("the session to continue is gone, so a new one was given the whole prompt");
+        self.execution
+            .note("the earlier session is gone or cannot be continued here, so a new one was given the whole prompt");
     }
 
     /// Whether nobody will want the session afterwards, not even to read.

@@ -18,6 +18,7 @@ use super::{Context, MODEL_KEYS, Provider, check_tools, count, items, options, r
 use crate::git::Variables;
 use crate::hub::tool_error;
 use crate::local::cannot;
+use crate::local::capture::folder_of;
 use crate::local::environment::value;
 use crate::local::lock::Access;
 use crate::model_error::ModelError;
@@ -131,7 +132,7 @@ impl Provider for OpenAi {
 }
 
 fn history_file(cx: &Context<'_>, execution: paseo_engine::ExecutionId) -> Result<PathBuf, Failure> {
-    Ok(cx.local.folder("sessions")?.join(format!("{execution}.json")))
+    Ok(cx.local.folder(&folder_of(execution))?.join("chat.json"))
 }
 
 async fn history(cx: &Context<'_>) -> Option<Vec<Value>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use paseo_engine::{AgentExit, Failure, Launch};
+use paseo_engine::{AgentExit, Failure, Launch, Time};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -19,6 +19,7 @@ use crate::git::Variables;
 use crate::local::environment::value;
 use crate::local::lock::Access;
 use crate::local::process::Pipe;
+use crate::model_error::ModelError;
 
 const INSTALL: &str = "install it with `npm install -g opencode-ai`, then run `opencode auth login`";
 
@@ -196,6 +197,12 @@ impl Meter<'_> {
             let (about, part) = (&event["properties"], &event["properties"]["part"]);
             match (text(&event["type"]), text(&part["type"])) {
                 ("session.idle", _) if about["sessionID"] == session => break,
+                ("session.status", _) if about["status"]["type"] == "retry" => {
+                    let (retry, execution) = (&about["status"], self.cx.execution);
+                    let wait = Time::from_millis(count(&retry["next"])).since(execution.engine().now());
+                    let error = ModelError { message: text(&retry["message"]).to_owned(), ..ModelError::default() };
+                    error.retry(execution, count(&retry["attempt"]), wait)?;
+                }
                 ("message.part.updated", "step-finish") => {
                     let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
                     let read = count(&tokens["input"]) + count(&cache["read"]) + count(&cache["write"]);
