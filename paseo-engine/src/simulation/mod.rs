@@ -80,7 +80,7 @@ impl Scenario {
             hosts: pick(&[1, 2, 2, 3]),
             events: pick(&[1, 2, 2, 3]),
             crash: pick(&[0, 80, 400]),
-            pause: pick(&[0, 0, 80, 400]),
+            pause: pick(&[0, 0, 30, 200]),
             outage: pick(&[0, 0, 300]),
             jump: pick(&[0, 0, 300]),
             store_failure: pick(&[0, 8, 50]),
@@ -155,7 +155,8 @@ async fn live(world: &Arc<World>) -> Verdict {
         tokio::spawn(supervise(world.clone()));
     }
     let mut callers = Vec::new();
-    for number in 0..world.scenario.events {
+    let mut events = world.scenario.events + 2 * u64::from(world.project.crowded);
+    for number in 0..events {
         let by_hand = world.mishap(4);
         for _ in 0..=u8::from(world.mishap(3)) {
             callers.push(tokio::spawn(people::deliver(world.clone(), number, by_hand)));
@@ -173,6 +174,17 @@ async fn live(world: &Arc<World>) -> Verdict {
     // Whatever the storm set going has played out by then.
     sleep(Duration::from_secs(180)).await;
     settle(world).await?;
+    if !world.store.records("engine.locks").await.unwrap().is_empty() {
+        // A node that had lost its lease may leave an ended run's name on a lock. That must keep nobody out.
+        let earlier = runs(world);
+        people::deliver(world.clone(), events, false).await;
+        events += 1;
+        settle(world).await?;
+        for (run, audit) in world.state().audits.iter().filter(|(run, _)| !earlier.contains(run)) {
+            ensure!(audit.replayed.view().reason.as_deref() != Some("concurrency_skipped"), "{run} was skipped alone");
+        }
+    }
+    ensure!(runs(world).len() as u64 == events, "{events} events made {} runs", runs(world).len());
     conclude(world, callers).await
 }
 
@@ -238,7 +250,6 @@ async fn conclude(world: &World, callers: Vec<JoinHandle<()>>) -> Verdict {
         ensure!(!journal.summary.live, "run {run} has ended, and the index has {:?}", journal.summary);
     }
     let state = world.state();
-    ensure!(state.audits.len() as u64 == world.scenario.events, "{} runs were made", state.audits.len());
     ensure!(state.facts.workers.is_empty(), "an agent or command was left running");
     for (run, audit) in &state.audits {
         let told = state.facts.told_ended.contains(run) || audit.replayed.origin.reply_to.is_none();

@@ -19,6 +19,8 @@ agents:
 pub(super) struct Project {
     pub(super) plan: Plan,
     pub(super) text: String,
+    /// It is meant to be run many times at once.
+    pub(super) crowded: bool,
 }
 
 impl Project {
@@ -26,11 +28,16 @@ impl Project {
         let mut author = Author { random: Rng::with_seed(seed), steps: 0, may_call: false };
         let inner = author.workflow("inner", 3);
         author.may_call = true;
-        let mut main = author.workflow("main", 7);
+        // Short runs that share a lock or an effect key meet each other far more often than long ones do.
+        let crowded = seed % 3 == 2;
+        let mut main = author.workflow("main", if crowded { 2 } else { 7 });
+        if crowded && author.random.bool() {
+            main["steps"] = author.shared_write();
+        }
         main["on"] = "slack.mention".into();
         main["filters"] = json!({ "from_users": ["ann", "bob"] });
         let policy = author.pick(&["queue", "queue", "skip", "replace"]);
-        author.maybe(&mut main, 3, "concurrency", json!({ "key": "one", "policy": policy }));
+        author.maybe(&mut main, if crowded { 2 } else { 3 }, "concurrency", json!({ "key": "one", "policy": policy }));
         author.maybe(&mut main, 8, "max_runtime", "3m");
         author.maybe(&mut main["limits"], 8, "wall_clock", "5m");
 
@@ -39,7 +46,7 @@ impl Project {
         let files =
             [(".paseo/hub.yml", HUB), (".paseo/workflows/main.yml", &main), (".paseo/workflows/inner.yml", &inner)];
         let plan = Plan::from_files(files).unwrap_or_else(|problems| panic!("project {seed}:\n{text}\n{problems}"));
-        Self { plan, text }
+        Self { plan, text, crowded }
     }
 }
 
@@ -79,6 +86,14 @@ impl Author {
         let count = self.random.usize(most_steps / 2..=most_steps);
         let roles = json!({ "team": ["ann", "bob", "cy"], "leads": ["dee"] });
         json!({ "name": name, "max_runtime": "24h", "roles": roles, "limits": limits, "steps": self.graph(count) })
+    }
+
+    fn shared_write(&mut self) -> Value {
+        let mut write = json!({ "id": "send", "kind": "write", "action": "blog.post", "requires_decision": "ask" });
+        write["with"] = json!({ "text": self.pick(&["same", "${{ paseo.run.id }}"]) });
+        write["effect_key"] = "shared".into();
+        self.on_failure(&mut write, "write");
+        json!([{ "id": "ask", "kind": "decision", "title": "Go on?", "role": "team" }, write])
     }
 
     fn graph(&mut self, count: usize) -> Vec<Value> {

@@ -252,7 +252,7 @@ impl Process {
         if world.mishap(odds.crash) {
             self.die();
         } else if world.mishap(odds.pause) {
-            let (pause, lease) = (world.up_to(90_000), Duration::from_secs(30));
+            let (pause, lease) = (world.up_to(150_000), Duration::from_secs(30));
             self.note(|| format!("pauses for {pause:?}"));
             self.life.lock().paused_until = Instant::now() + pause;
             if pause > lease {
