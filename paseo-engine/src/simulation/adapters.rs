@@ -67,10 +67,10 @@ impl Host {
             ensure!(jobs.any(|job| job.execution == Some(new.id)), "{new:?} was launched before it was stored");
             let facts = &mut state.facts;
             ensure!(recovered || facts.launched.insert(new.id), "{new:?} was launched twice");
+            facts.workers.retain(|_, Worker(old)| old.id != new.id);
             if !trusted {
                 return Ok(());
             }
-            facts.workers.retain(|_, Worker(old)| old.id != new.id);
             for Worker(old) in facts.workers.values() {
                 let same_step = (old.run, &old.step, old.item) == (new.run, &new.step, new.item);
                 ensure!(!same_step, "{new:?} began while {old:?} was running");
@@ -274,6 +274,9 @@ impl Action for Host {
     async fn perform(&self, write: Write) -> Result<Value, AdapterError> {
         let (world, key) = (&self.0.world, &write.key);
         self.0.awake().await;
+        if world.mishap(world.scenario.bad_work * 4) {
+            panic_quietly();
+        }
         self.0.note(|| format!("performs {write:?}"));
         world.check(|state| {
             let jobs = || state.audits[&write.run].writes.iter().filter(|job| job.key == *key);

@@ -93,7 +93,12 @@ impl Author {
         write["with"] = json!({ "text": self.pick(&["same", "${{ paseo.run.id }}"]) });
         write["effect_key"] = "shared".into();
         self.on_failure(&mut write, "write");
-        json!([{ "id": "ask", "kind": "decision", "title": "Go on?", "role": "team" }, write])
+        let mut steps = vec![json!({ "id": "ask", "kind": "decision", "title": "Go on?", "role": "team" }), write.clone()];
+        if self.random.u8(..4) == 0 {
+            (write["id"], write["after"]) = ("send-too".into(), json!(["ask"]));
+            steps.push(write);
+        }
+        steps.into()
     }
 
     fn graph(&mut self, count: usize) -> Vec<Value> {
