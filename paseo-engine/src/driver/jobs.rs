@@ -72,12 +72,12 @@ pub(super) fn start(engine: &Engine, mailbox: &Mailbox, run: &Run, id: JobId) ->
             .boxed()
         }
         Work::Acquire(lock) => {
-            let lock = run.locks()[*lock as usize].clone();
-            async move { Ok(engine.persist(|| engine.acquire(run_id, &lock)).await) }.boxed()
+            let (lock, ticket) = (run.locks()[*lock as usize].clone(), (run_id, run.lock_round()));
+            async move { Ok(engine.persist(|| engine.acquire(ticket, &lock)).await) }.boxed()
         }
         Work::Release => {
-            let locks = run.locks().to_vec();
-            async move { Ok(engine.persist(|| engine.release(run_id, &locks)).await) }.boxed()
+            let (locks, ticket) = (run.locks().to_vec(), (run_id, run.lock_round()));
+            async move { Ok(engine.persist(|| engine.release(ticket, &locks)).await) }.boxed()
         }
         Work::Agent { .. } | Work::Command { .. } => unreachable!("these are executions"),
     };

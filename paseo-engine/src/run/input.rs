@@ -24,8 +24,8 @@ pub(crate) enum Input {
     Cancel(String),
     Resume,
     Retry(Option<String>),
-    /// The run before it has given up this lock.
-    Grant(String),
+    /// The run is first in the queue of this lock, which it joined in this round.
+    Grant(String, u32),
 }
 
 #[derive(Debug)]

@@ -81,8 +81,9 @@ impl Turn<'_> {
         }
     }
 
-    pub(super) fn grant(&mut self, key: &str) {
-        if self.run.ending.is_none() && self.run.next_lock().is_some_and(|lock| lock.key == key) {
+    pub(super) fn grant(&mut self, key: &str, round: u32) {
+        let current = self.run.ending.is_none() && self.run.locks.round == round;
+        if current && self.run.next_lock().is_some_and(|lock| lock.key == key) {
             self.emit(Entry::Granted);
         }
     }

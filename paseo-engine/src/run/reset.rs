@@ -128,6 +128,7 @@ impl Run {
         self.ending = None;
         self.wall_deadline = workflow.limits.wall_clock.map(|limit| self.updated_at + limit);
         (self.locks.held, self.locks.queued, self.notices.told_started) = (0, false, false);
+        self.locks.round += 1;
         if let Some(from) = from {
             let parents: Vec<_> =
                 std::iter::successors(workflow.steps[from].parent, |&step| workflow.steps[step].parent).collect();

@@ -89,6 +89,8 @@ pub(super) struct Counts {
 #[derive(Debug, Default)]
 pub(super) struct Locks {
     pub(super) needed: Vec<Lock>,
+    /// How often the run has been retried. Each round takes its locks anew.
+    pub(super) round: u32,
     pub(super) held: usize,
     pub(super) queued: bool,
     /// Some lock's record may name this run.
@@ -354,6 +356,15 @@ impl Run {
 
     pub(crate) fn locks(&self) -> &[Lock] {
         &self.locks.needed
+    }
+
+    pub(crate) fn lock_round(&self) -> u32 {
+        self.locks.round
+    }
+
+    /// Whether the run has no more use for the locks of `round`. Once that is so, it stays so.
+    pub(crate) fn is_done_with_locks(&self, round: u32) -> bool {
+        round < self.locks.round || round == self.locks.round && self.ending.is_some() && self.counts.abandoned == 0
     }
 
     /// Whether steps are kept from starting.

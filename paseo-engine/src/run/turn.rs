@@ -87,7 +87,7 @@ impl<'a> Turn<'a> {
             Input::Cancel(message) => self.cancel(message)?,
             Input::Resume => self.resume(),
             Input::Retry(from) => self.retry(from.as_deref())?,
-            Input::Grant(key) => self.grant(key),
+            Input::Grant(key, round) => self.grant(key, *round),
         }
         Ok(Answer::Done)
     }
