@@ -112,7 +112,7 @@ impl Actor {
     }
 
     fn retire(&mut self) -> bool {
-        if self.tasks.is_empty() && self.inputs.is_empty() && self.watchers.is_empty() {
+        if self.tasks.is_empty() && self.inputs.is_empty() && self.watchers.is_empty() && !self.must_remember() {
             self.follow(false);
             let mut actors = self.engine.shared.actors.lock();
             self.retired = self.inbox.is_empty();
@@ -121,6 +121,14 @@ impl Actor {
             }
         }
         self.retired
+    }
+
+    /// Whether it knows something that a new actor could not read from the store: that a commit may yet land, or that
+    /// this node is dead although the run still names it. The next actor would miss the one's jobs, and start the
+    /// other's a second time.
+    fn must_remember(&self) -> bool {
+        (self.in_doubt && self.lease().is_some() || self.fenced == Some(self.engine.node()))
+            && !self.engine.shared.closing.is_cancelled()
     }
 
     fn accept(&mut self, message: Message) {
@@ -235,6 +243,8 @@ impl Actor {
         }
         run.touched = run.open_jobs().collect();
         self.told = self.told.or(Some((run.position, run.status())));
+        // A living node is fenced too, from a run that has ended, and may be given the run again.
+        self.fenced = self.fenced.filter(|_| self.fenced == journal.holder);
         (state.1, self.holder, self.stale) = (journal.summary, journal.holder, false);
         Ok(state)
     }
