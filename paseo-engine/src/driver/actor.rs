@@ -83,12 +83,6 @@ impl Actor {
         self.act();
     }
 
-    /// Looks for a run whose first commit may have been stored, now and once more when that would have landed.
-    pub(super) fn perhaps_admitted(&mut self) {
-        self.engine.shared.timers.set(self.id, Some(self.engine.now() + store_backoff(u32::MAX)));
-        let _ = self.mailbox.send(Message::Wake);
-    }
-
     pub(super) async fn serve(mut self) {
         while !self.retire() {
             let Some(first) = self.inbox.recv().await else { return };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use paseo_config::{Plan, StepKind, Workflow};
@@ -20,10 +21,12 @@ use crate::invocation::{self, InputError, Invocation};
 use crate::routing::{Router, check_inputs};
 use crate::run::{Ending, Origin, Program, Role, Run, Turn, check_depth};
 use crate::status::RunStatus;
-use crate::store::{Admission, Admitted, DroppedEvent, NewRun, Summary};
+use crate::store::{Admission, Admitted, DroppedEvent, NewRun, StoreError, Summary};
 use crate::update::Update;
 
 const PREVIEW_CHARS: usize = 120;
+/// The seconds between looks for a run whose admission is in doubt. A store that is away for longer ends the lease.
+const LOOKS: [u64; 5] = [0, 1, 4, 15, 60];
 
 /// A plan, ready for events.
 pub(crate) struct Catalogue {
@@ -210,6 +213,16 @@ impl Engine {
         None
     }
 
+    /// Starts a run if its first commit, which was reported lost, turns up. This node holds it, so no other would.
+    fn look_out_for(&self, run: RunId) {
+        self.in_background(|engine| async move {
+            for pause in LOOKS {
+                engine.sleep(Duration::from_secs(pause)).await;
+                engine.send(run, Message::Wake);
+            }
+        });
+    }
+
     /// Stores runs and starts them, in a task that outlives a caller who gives up. Says whether they were duplicates.
     async fn admit(
         &self,
@@ -244,8 +257,8 @@ impl Engine {
                         pinned.saved.store(true, Ordering::Release);
                         actor.admitted(state);
                     }
-                    Ok(Admitted::Duplicate(_)) => {}
-                    Err(_) => actor.perhaps_admitted(),
+                    Err(StoreError::Unavailable(_)) => engine.look_out_for(state.0.id),
+                    Ok(Admitted::Duplicate(_)) | Err(_) => {}
                 }
                 if let Some(earlier) = last.replace(actor) {
                     tokio::spawn(earlier.serve());

@@ -36,7 +36,7 @@ impl Engine {
         Ok(())
     }
 
-    fn in_background<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Self) -> F) {
+    pub(super) fn in_background<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Self) -> F) {
         let (closing, work) = (self.shared.closing.clone(), work(self.clone()));
         tokio::spawn(async move {
             // Closing comes first, or leaving the store would look like a lost lease and this node would join again.

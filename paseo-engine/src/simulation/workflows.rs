@@ -93,7 +93,8 @@ impl Author {
         write["with"] = json!({ "text": self.pick(&["same", "${{ paseo.run.id }}"]) });
         write["effect_key"] = "shared".into();
         self.on_failure(&mut write, "write");
-        let mut steps = vec![json!({ "id": "ask", "kind": "decision", "title": "Go on?", "role": "team" }), write.clone()];
+        let mut steps =
+            vec![json!({ "id": "ask", "kind": "decision", "title": "Go on?", "role": "team" }), write.clone()];
         if self.random.u8(..4) == 0 {
             (write["id"], write["after"]) = ("send-too".into(), json!(["ask"]));
             steps.push(write);
