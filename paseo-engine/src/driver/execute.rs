@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::FutureExt as _;
 use paseo_config::{FailureClass, GithubGrant};
 use secrecy::{ExposeSecret as _, SecretString};
+use tokio_util::sync::CancellationToken;
 
 use super::jobs::{machine_of, panicked};
 use crate::adapter::{AgentExit, Command, CredentialRequest, Ending, Failure, Launch, Resume};
@@ -29,6 +30,7 @@ const SESSIONS: &str = "engine.sessions";
 /// An execution, with all that it needs copied out of the run.
 struct Task {
     execution: Execution,
+    tenure: CancellationToken,
     inherited: bool,
     secrets: Secrets,
     subject: Subject,
@@ -98,11 +100,12 @@ impl Task {
             }
             _ => return None,
         };
-        Some(Self { execution, inherited: job.inherited, secrets, subject })
+        let tenure = execution.engine().shared.tenure.lock().clone();
+        Some(Self { execution, tenure, inherited: job.inherited, secrets, subject })
     }
 
     async fn run(self) -> JobResult {
-        let Self { execution, inherited, secrets, subject } = self;
+        let Self { execution, tenure, inherited, secrets, subject } = self;
         if !inherited && execution.signal().stop.is_some() {
             return JobResult::Interrupted;
         }
@@ -119,12 +122,22 @@ impl Task {
                 Subject::Command(mut command) => {
                     let machine = machine_of(execution.engine())?;
                     command.env = Box::pin(secrets.issue(&execution)).await?;
+                    if execution.signal().stop.is_some() {
+                        return Ok(JobResult::Interrupted);
+                    }
                     machine.command(*command, execution.clone()).await.map(JobResult::Command)
                 }
             }
         };
+        // The run's actor says the same, but it may be waiting for the very store that this node has lost.
+        let deposal = async {
+            tenure.cancelled().await;
+            execution.stop(Stop::Shutdown);
+            std::future::pending().await
+        };
         let result = tokio::select! {
             biased;
+            never = deposal => never,
             result = AssertUnwindSafe(work).catch_unwind() => result.unwrap_or_else(|_| Err(panicked())),
             () = watch_over(&execution, idle_timeout) => Ok(JobResult::Interrupted),
         };
@@ -165,6 +178,9 @@ async fn run_agent(
     if let Some(key) = session_key {
         let sessions = engine.records(SESSIONS);
         launch.resume = Box::pin(engine.persist(|| sessions.get(key))).await.map(Resume::Session);
+    }
+    if !inherited && execution.signal().stop.is_some() {
+        return Ok(JobResult::Interrupted);
     }
     let exit =
         if inherited { runner.recover(launch, execution.clone()) } else { runner.run(launch, execution.clone()) }.await;

@@ -120,6 +120,7 @@ impl Engine {
         let actors = self.shared.actors.lock();
         cause();
         actors.values().for_each(|mailbox| drop(mailbox.send(Message::Depose)));
+        std::mem::take(&mut *self.shared.tenure.lock()).cancel();
         actors.keys().copied().collect()
     }
 

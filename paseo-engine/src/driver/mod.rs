@@ -67,6 +67,8 @@ pub(crate) struct Shared {
     pub(crate) closing: CancellationToken,
     pub(crate) closed: CancellationToken,
     node: AtomicI64,
+    /// Cancelled, and replaced, whenever this process loses all of its runs.
+    tenure: Mutex<CancellationToken>,
     adopt: bool,
     /// Where the unique part of run ids starts, and how many have been given out.
     first_id: u128,
@@ -97,6 +99,7 @@ impl Shared {
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             node: node.0.into(),
+            tenure: Mutex::default(),
             adopt,
             first_id,
             ids: 0.into(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::FutureExt as _;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::audit::Audit;
 use super::world::{Host, Process};
@@ -20,18 +20,21 @@ fn at_once<T>(call: impl Future<Output = T>) -> T {
     call.now_or_never().expect("the memory store answers at once")
 }
 
-fn away<T>() -> Answer<T> {
-    Err(StoreError::unavailable("it is away"))
-}
-
 impl Host {
     fn fails(&self) -> bool {
         self.0.life.lock().cut_off_until > Instant::now() || self.0.world.mishap(self.0.world.scenario.store_failure)
     }
 
+    /// A call over a cut line is not refused. It hangs until the line is back or its time is up.
+    async fn away<T>(&self) -> Answer<T> {
+        let until = self.0.life.lock().cut_off_until;
+        sleep_until(until.min(Instant::now() + self.0.world.up_to(20_000))).await;
+        Err(StoreError::unavailable("it is away"))
+    }
+
     async fn read<T>(&self, call: impl Future<Output = Answer<T>>) -> Answer<T> {
         self.0.moment().await;
-        let answer = if self.fails() { away() } else { call.await };
+        let answer = if self.fails() { self.away().await } else { call.await };
         self.0.moment().await;
         answer
     }
@@ -60,7 +63,7 @@ impl Host {
                 }
                 _ => {}
             }
-            away()
+            self.away().await
         };
         process.crash_point().await;
         answer
