@@ -7,10 +7,12 @@ use paseo_config::StepKind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Message;
 use super::jobs::machine_of;
 use crate::adapter::{AdapterError, Failure, Place, Write};
 use crate::digest::Digest;
 use crate::engine::Engine;
+use crate::error::Error;
 use crate::id::RunId;
 use crate::run::{JobResult, Run, SlotRef, WriteResult, check_depth};
 
@@ -75,11 +77,11 @@ async fn perform(
                 return Err(Failure::could_not_run(message));
             }
             Effect { receipt: Some([receipt]), .. } => return Ok(WriteResult::Receipt(receipt)),
-            Effect { writer: Some((other, _)), .. } if effect.writer != me => {
-                let journal = engine.persist(|| engine.store().journal(other, i64::MAX as u64)).await;
-                match journal.filter(|journal| journal.summary.busy) {
-                    Some(_) => engine.sleep(LOOK_AGAIN).await,
-                    None => dead_writer = effect.writer,
+            Effect { writer: Some(other), .. } if effect.writer != me => {
+                if engine.persist(|| is_writing(engine, other)).await {
+                    engine.sleep(LOOK_AGAIN).await;
+                } else {
+                    dead_writer = effect.writer;
                 }
             }
             _ => break effect,
@@ -99,6 +101,15 @@ async fn perform(
     let settle = |known: Option<Effect>| known.filter(|known| known.receipt.is_some()).or_else(|| kept.clone());
     engine.persist(|| effects.update(&key, settle)).await;
     result
+}
+
+/// Whether an item that reserved a key is still at it. One whose action panicked or whose node died leaves its name.
+async fn is_writing(engine: &Engine, (run, slot): (RunId, SlotRef)) -> Result<bool, Error> {
+    engine.send(run, Message::Wake);
+    match engine.read(run, move |seen| seen.run.is_writing(slot)).await {
+        Err(Error::UnknownRun(_) | Error::Corrupt { .. }) => Ok(false),
+        writing => writing,
+    }
 }
 
 async fn attempt(engine: &Engine, name: &str, write: Write, place: Option<Place>) -> Result<WriteResult, AdapterError> {

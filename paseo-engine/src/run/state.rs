@@ -358,6 +358,10 @@ impl Run {
         &self.locks.needed
     }
 
+    pub(crate) fn is_writing(&self, slot: SlotRef) -> bool {
+        self.open_jobs().any(|job| matches!(*self.job(job).work, Work::Write { slot: writer, .. } if writer == slot))
+    }
+
     pub(crate) fn lock_round(&self) -> u32 {
         self.locks.round
     }
