@@ -96,9 +96,15 @@ async fn perform(
         Err(error) => (Err(Failure::from(error.clone())), matches!(error, AdapterError::Transient(_))),
     };
     let receipt = if let Ok(WriteResult::Receipt(receipt)) = &result { Some([Arc::clone(receipt)]) } else { None };
-    let kept = Some(Effect { writer: None, tried: effect.tried || landed, receipt, ..effect });
-    let kept = kept.filter(|effect| effect.tried || effect.receipt.is_some());
-    let settle = |known: Option<Effect>| known.filter(|known| known.receipt.is_some()).or_else(|| kept.clone());
+    // This node may have lost the run meanwhile, so the record is amended and not replaced.
+    let settle = |known: Option<Effect>| match known.unwrap_or_else(|| effect.clone()) {
+        known if known.content != content || known.receipt.is_some() => Some(known),
+        Effect { content, writer, tried, .. } => {
+            let (writer, tried) = (writer.filter(|_| writer != me), tried || landed);
+            let kept = writer.is_some() || tried || receipt.is_some();
+            kept.then(|| Effect { content, writer, tried, receipt: receipt.clone() })
+        }
+    };
     engine.persist(|| effects.update(&key, settle)).await;
     result
 }
