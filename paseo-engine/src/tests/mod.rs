@@ -12,5 +12,6 @@ mod invocations;
 mod loops;
 mod recovery;
 mod sessions;
+mod stale_nodes;
 mod tools;
 mod writes;
