@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use paseo_config::Plan;
 use paseo_engine::store::{PostgresStore, SqliteStore, Store};
 use paseo_engine::{Builder, Engine};
+use paseo_providers::connections::Connections;
 use paseo_providers::dry_run::DryRun;
 use paseo_providers::git::GitPush;
 use paseo_providers::local::Local;
@@ -19,17 +20,20 @@ pub(crate) struct Host {
     pub(crate) project: Project,
     pub(crate) file: HostFile,
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) connections: Connections,
 }
 
 impl Host {
     pub(crate) async fn open(options: &Options) -> Result<Self> {
-        Ok(Self { project: options.project()?, file: options.host_file()?, store: open_store(options).await? })
+        let (project, file) = (options.project()?, options.host_file()?);
+        Ok(Self { project, connections: file.connections(), file, store: open_store(options).await? })
     }
 
     /// A builder with every adapter that steps act through. Sources of events are for the caller to add.
     pub(crate) fn builder(&self, plan: Plan) -> Result<Builder> {
         let local = self.local()?;
-        Ok(Builder::new(plan, Arc::clone(&self.store))
+        let builder = self.connections.install(Builder::new(plan, Arc::clone(&self.store)), &self.store);
+        Ok(builder
             .people(self.file.people()?)
             .runner(local.clone())
             .machine(local)

@@ -1,14 +1,18 @@
 //! The host file: what belongs to whoever runs the workflows, and so is not in the project.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
 use paseo_engine::People;
+use paseo_providers::api::Site;
+use paseo_providers::connections::{Connection, Connections};
 use secrecy::SecretString;
 use serde::Deserialize;
+use url::Url;
 
 use crate::options::STORE_VARIABLE;
 use crate::secret::{self, Secret};
@@ -24,6 +28,12 @@ pub(crate) struct HostFile {
     /// The named agent that does an imported stage which names none.
     pub(crate) primary_runtime: Option<String>,
     pub(crate) local: LocalSettings,
+    /// The services that events come from and replies go to, by slug.
+    connections: BTreeMap<String, Connection>,
+    /// The address that `serve` listens on.
+    listen: Option<SocketAddr>,
+    /// Where other machines reach `serve`.
+    pub(crate) public_url: Option<Url>,
 
     #[serde(skip)]
     dir: PathBuf,
@@ -71,6 +81,8 @@ impl HostFile {
         }
         let file = Self { secret_variables: secret::variables(&document), ..serde_yaml::from_str(text)? };
         file.people()?;
+        let is_web = |url: &Url| ["http", "https"].contains(&url.scheme()) && url.query().or(url.fragment()).is_none();
+        ensure!(file.public_url.iter().all(is_web), "public_url: give an address such as https://flow.example.com");
         Ok(file)
     }
 
@@ -83,6 +95,18 @@ impl HostFile {
             people = people.account(name, account.active).with_context(|| format!("service_accounts.{name}"))?;
         }
         Ok(people)
+    }
+
+    pub(crate) fn connections(&self) -> Connections {
+        Connections::new(self.connections.clone(), &self.dir)
+    }
+
+    pub(crate) fn listen(&self) -> SocketAddr {
+        self.listen.unwrap_or((Ipv4Addr::LOCALHOST, 6780).into())
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        self.public_url.clone().map_or_else(Site::default, Site::public)
     }
 
     /// The value of one of this file's secrets.

@@ -6,6 +6,7 @@
 #![allow(dead_code, reason = "the commands that need a store are not registered yet")]
 
 mod commands;
+mod console;
 mod demo;
 mod exit;
 mod follow;
@@ -31,7 +32,7 @@ use crate::exit::Exit;
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { options, command } = Cli::parse();
-    terminal::start_logging(command.log_level());
+    terminal::start_logging(command.is_server());
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(command.run(&options));
         // A thread that waits on standard input cannot be stopped, and must not keep the process alive.

@@ -4,12 +4,14 @@
 //! holds for pipes too, which often end at a terminal. A reader that goes away is not an error.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -103,8 +105,9 @@ pub(crate) fn lost_output() -> Option<&'static io::Error> {
     LOST_OUTPUT.get()
 }
 
-/// Sends the libraries' logs to standard error, at `level` unless `PASEO_FLOW_LOG` names another.
-pub(crate) fn start_logging(level: LevelFilter) {
+/// Sends the libraries' logs to standard error, at the level that `PASEO_FLOW_LOG` names. A server says more, and
+/// says it in JSON unless a person is reading.
+pub(crate) fn start_logging(server: bool) {
     struct Log;
 
     impl Write for Log {
@@ -118,8 +121,16 @@ pub(crate) fn start_logging(level: LevelFilter) {
         }
     }
 
-    let level = std::env::var("PASEO_FLOW_LOG").ok().and_then(|word| word.parse().ok()).unwrap_or(level);
-    let _ = tracing_subscriber::fmt().with_max_level(level).with_ansi(false).with_writer(|| Log).try_init();
+    let usual = if server { LevelFilter::INFO } else { LevelFilter::WARN };
+    let level = std::env::var("PASEO_FLOW_LOG").ok().and_then(|word| word.parse().ok()).unwrap_or(usual);
+    // Other crates log whole requests and frames, with the prompts and tokens in them.
+    let ours = tracing_subscriber::registry().with(Targets::new().with_target("paseo_", level));
+    let format = tracing_subscriber::fmt::layer().with_ansi(false).log_internal_errors(false);
+    let _ = if server && !io::stderr().is_terminal() {
+        ours.with(format.json().flatten_event(true).with_writer(io::stderr)).try_init()
+    } else {
+        ours.with(format.with_writer(|| Log)).try_init()
+    };
 }
 
 #[cfg(test)]

@@ -13,3 +13,4 @@ mod hub_workflows;
 mod interruptions;
 mod presets;
 mod project;
+mod serve;

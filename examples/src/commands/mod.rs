@@ -14,10 +14,11 @@ mod retry;
 mod run;
 mod runs;
 mod schema;
+mod serve;
 mod show;
+mod token;
 
 use anyhow::Result;
-use tracing::level_filters::LevelFilter;
 
 use crate::exit::Exit;
 use crate::options::Options;
@@ -59,6 +60,8 @@ pub(crate) enum Command {
     Resume(resume::Args),
     Cancel(cancel::Args),
     Retry(retry::Args),
+    Serve(serve::Args),
+    Token(token::Args),
     Completions(completions::Args),
     DemoAgent(demo_agent::Args),
 }
@@ -79,14 +82,15 @@ impl Command {
             Self::Resume(args) => args.run(options).await,
             Self::Cancel(args) => args.run(options).await,
             Self::Retry(args) => args.run(options).await,
+            Self::Serve(args) => args.run(options).await,
+            Self::Token(args) => args.run(options).await,
             Self::Completions(args) => args.run(options),
             Self::DemoAgent(args) => args.run().await,
         }
     }
 
-    /// How much the libraries log unless `PASEO_FLOW_LOG` says otherwise.
-    pub(crate) fn log_level(&self) -> LevelFilter {
-        LevelFilter::WARN
+    pub(crate) fn is_server(&self) -> bool {
+        matches!(self, Self::Serve(_))
     }
 }
 

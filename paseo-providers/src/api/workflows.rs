@@ -96,7 +96,8 @@ pub(super) async fn check(State(api): Shared, _: Admin, Json(edit): Json<Edit>) 
     let check = move |project: &Project| {
         let Edit { path, mut text, document } = edit;
         if let Some(wanted) = &document {
-            let detail = "this change cannot be made without losing some of the file's layout: make it in the YAML";
+            let detail =
+                "this change cannot be made without losing some of the file's layout: undo it, and use the YAML";
             let unfit = || Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "cannot_edit", detail);
             text = project::rewrite(&text, wanted).ok_or_else(unfit)?;
         }
