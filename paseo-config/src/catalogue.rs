@@ -208,7 +208,13 @@ fn standard_actions() -> BTreeMap<String, ActionSpec> {
     let action =
         |required, optional| ActionSpec { required: strings(required), optional: strings(optional), receipt: None };
     BTreeMap::from([
-        ("git.push".to_owned(), action(&["branch"], &["remote", "message"])),
+        (
+            "git.push".to_owned(),
+            ActionSpec {
+                receipt: Some(closed(json!({"remote": {}, "branch": {}, "commit": {}}))),
+                ..action(&[], &["branch", "remote"])
+            },
+        ),
         (
             "github.open_pr".to_owned(),
             action(&["title"], &["connection", "repository", "branch", "base", "body", "draft", "closes"]),

@@ -8,7 +8,7 @@ pub const PROJECT_BYTES: usize = 64 << 20;
 pub const FILES: usize = 50_000;
 /// Levels of YAML nesting, and of folders.
 pub const NESTING: usize = 64;
-/// Values in one YAML file, once aliases are expanded.
+/// Values in one YAML file, once aliases are expanded, and punctuation marks in one string or bracketed value.
 pub const VALUES: usize = 500_000;
 /// How many times its own size aliases may make a file.
 pub const ALIAS_GROWTH: usize = 100;
@@ -34,5 +34,9 @@ pub const PARTIAL_BYTES: usize = 1_000_000;
 pub const ALL_PARTIALS_BYTES: usize = 5_000_000;
 /// Characters in the path of a partial, schema file or prompt file.
 pub const PATH_CHARS: usize = 512;
+/// Directives that are looked for in one text.
+pub const DIRECTIVES: usize = 32;
+/// Bytes in one directive.
+pub const DIRECTIVE_BYTES: usize = 1 << 20;
 /// Errors, and separately warnings, reported for one file.
 pub const DIAGNOSTICS: usize = 200;

@@ -58,11 +58,11 @@ impl Sources {
     /// Symbolic links inside it are never followed. A file that cannot be read is reported when it is checked.
     pub fn read(project_dir: impl AsRef<Path>) -> Self {
         let project = project_dir.as_ref();
-        let mut sources = Self { project: Some(project.to_owned()), ..Self::default() };
-        let mut pending: Vec<_> = READ_AT_ONCE.iter().map(|name| format!("{ROOT}/{name}")).collect();
+        let mut sources = Self::unread(project);
+        let mut pending: Vec<_> =
+            READ_AT_ONCE.iter().map(|name| (format!("{ROOT}/{name}"), project.join(ROOT).join(name))).collect();
         let (mut bytes, mut entries) = (0, 0);
-        while let Some(path) = pending.pop() {
-            let on_disk = project.join(&path);
+        while let Some((path, on_disk)) = pending.pop() {
             let content = match on_disk.symlink_metadata() {
                 Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                     continue;
@@ -86,6 +86,11 @@ impl Sources {
             sources.files.insert(path, content);
         }
         sources
+    }
+
+    /// A project of which only files outside the usual folders can be opened.
+    pub(crate) fn unread(project: &Path) -> Self {
+        Self { project: Some(project.to_owned()), ..Self::default() }
     }
 
     /// Adds a file, or replaces its text.
@@ -232,9 +237,10 @@ fn normalize(path: &str) -> String {
     path.replace('\\', "/").trim_start_matches("./").to_owned()
 }
 
-fn list(folder: &Path, path: &str) -> io::Result<Vec<String>> {
-    let names = folder.read_dir()?.take(limits::FILES + 1).map(|entry| Ok(entry?.file_name()));
-    names.map(|name: io::Result<_>| Ok(format!("{path}/{}", name?.to_string_lossy()))).collect()
+/// Each entry's path in the project, and on disk. The two differ if its name is not UTF-8.
+fn list(folder: &Path, path: &str) -> io::Result<Vec<(String, PathBuf)>> {
+    let paths = |entry: std::fs::DirEntry| (format!("{path}/{}", entry.file_name().to_string_lossy()), entry.path());
+    folder.read_dir()?.take(limits::FILES + 1).map(|entry| entry.map(paths)).collect()
 }
 
 fn read_file(path: &Path, found: &std::fs::Metadata) -> Result<Arc<str>, Unreadable> {

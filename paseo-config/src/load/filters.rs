@@ -15,6 +15,10 @@ struct Event<'a> {
 }
 
 impl Event<'_> {
+    fn takes(&self, filter: &str) -> bool {
+        self.spec.is_none_or(|spec| spec.filters.iter().any(|known| known == filter))
+    }
+
     fn allowlist(&self) -> Allowlist {
         self.spec.map_or(Allowlist::Required, |spec| spec.allowlist)
     }
@@ -38,6 +42,16 @@ pub(super) fn lower(definition: &Definition<'_>, catalogue: &Catalogue) -> (Vec<
         contains: text(get("contains")),
         ..Filters::default()
     };
+    if let Some(connection) = get("connection").filter(|_| filters.connection.is_some())
+        && let Some(event) = events.iter().find(|event| !event.takes("connection"))
+    {
+        connection
+            .report_key(
+                Code::FilterNotApplicable,
+                format!("`{}` has no connection, so it never passes this filter", event.name),
+            )
+            .help("give that event a workflow of its own, which calls this one");
+    }
     for entry in node.into_iter().flat_map(|node| node.map("inputs")) {
         let input = inputs::named(entry, &definition.inputs, &definition.name);
         let value = input.and_then(|input| inputs::value(entry, entry.key(), input));
@@ -97,8 +111,8 @@ fn events<'a>(definition: &Definition<'a>, catalogue: &'a Catalogue) -> Vec<Even
 /// The events that a filter applies to. It is a mistake only if there is none: `on` may mix providers.
 fn applying(filter: Node<'_>, events: &[Event<'_>]) -> Vec<String> {
     let key = filter.key();
-    let applies = |event: &&Event<'_>| event.spec.is_none_or(|spec| spec.filters.iter().any(|known| known == key));
-    let found: Vec<_> = events.iter().filter(applies).map(|event| event.name.to_owned()).collect();
+
+    let found: Vec<_> = events.iter().filter(|event| event.takes(key)).map(|event| event.name.to_owned()).collect();
     if found.is_empty() && !events.is_empty() && !filter.is_rejected() {
         let names = listed(events.iter().map(|event| event.name), "or");
         let mut others: Vec<_> = events.iter().filter_map(|event| event.spec).flat_map(|spec| &spec.filters).collect();
@@ -146,9 +160,15 @@ fn senders(definition: &Definition<'_>, events: &[Event<'_>], filters: &mut Filt
                 .help("list the people who may start this workflow");
         }
         let named = users.iter().filter_map(|user| user.typed()).filter(|user| user != "*");
-        (filters.from_users, filters.open_events) = (Senders::Listed(named.collect()), open);
+        filters.from_users = Senders::Listed(named.collect());
     }
-    if let Some(event) = events.iter().find(|event| event.allowlist() == Allowlist::Required)
+    // One list serves every event, so it cannot be left out for some and closed for others.
+    let needs_list = |event: &&Event<'_>| match event.allowlist() {
+        Allowlist::Required => true,
+        Allowlist::OpenByDefault => filters.from_users != Senders::Anyone,
+        Allowlist::ClosedByDefault | Allowlist::NoSender => false,
+    };
+    if let Some(event) = events.iter().find(needs_list)
         && users.is_empty()
         && !node.is_some_and(Node::is_rejected)
     {
@@ -156,7 +176,10 @@ fn senders(definition: &Definition<'_>, events: &[Event<'_>], filters: &mut Filt
         match (node, holder.get("filters")) {
             (Some(node), _) => node.report(Code::MissingAllowlist, message),
             (None, Some(filters)) => filters.report_missing("from_users", Code::MissingAllowlist, message),
-            (None, None) => holder.report_missing("filters", Code::MissingAllowlist, message),
+            (None, None) => match holder.get("on") {
+                Some(on) => on.report_missing_beside("filters", Code::MissingAllowlist, message),
+                None => holder.report_missing("filters", Code::MissingAllowlist, message),
+            },
         }
         .help("put their ids in `filters.from_users`");
     }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use crate::check::cycles;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::grammar::Checker;
-use crate::yaml::Node;
+use crate::yaml::{Document, Node};
 use crate::{Catalogue, Plan, Sources, limits};
 use layout::Documents;
 pub use layout::Layout;
@@ -91,7 +91,13 @@ impl Loader {
 
     /// Checks files in memory. It uses several threads for a large project, and never the network.
     pub fn check(&self, sources: &Sources) -> Checked {
-        let documents = Documents::read(sources, &Checker::new(&self.catalogue));
+        self.check_with(sources, None)
+    }
+
+    /// Checks a project as if `draft` were one more of its workflow files.
+    pub(crate) fn check_with(&self, sources: &Sources, draft: Option<Document>) -> Checked {
+        let mut documents = Documents::read(sources, &Checker::new(&self.catalogue));
+        documents.definitions.extend(draft);
         let (mut project, definitions) = Project::new(&self.catalogue, sources, &documents);
         project.absolute_files = self.absolute_files;
         let lowered = threads::map(&definitions, |definition| workflow::lower(&project, definition));

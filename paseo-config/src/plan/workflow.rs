@@ -98,11 +98,8 @@ impl Workflow {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Filters {
-    /// Who may start it.
+    /// Who may start it. An event that has no sender by nature, such as a schedule's tick, is not asked.
     pub from_users: Senders,
-    /// The entries of `on` that `from_users` does not apply to, such as a `schedule.tick` beside a `slack.mention`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub open_events: Vec<String>,
     /// The connection that the event must come through.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection: Option<String>,
@@ -118,13 +115,6 @@ pub struct Filters {
     /// Filters on what a provider says about the event.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<FactFilter>,
-}
-
-impl Filters {
-    /// Who may start the workflow through this entry of `on`.
-    pub fn senders(&self, event: &str) -> &Senders {
-        if self.open_events.iter().any(|open| open == event) { &Senders::Anyone } else { &self.from_users }
-    }
 }
 
 /// Who may start a workflow.

@@ -260,6 +260,15 @@ impl<'d> Node<'d> {
         })
     }
 
+    /// Reports that this entry needs `key` beside it.
+    pub(crate) fn report_missing_beside(self, key: &str, code: Code, message: impl Into<String>) -> Report<'d> {
+        self.file().report_at(code, message, || {
+            let mut path = Self { id: self.slot().parent, ..self }.path();
+            push_key(&mut path, key);
+            (path, self.place().map(|place| place.value))
+        })
+    }
+
     /// The nodes from below the root down to this one, as written.
     fn route(self) -> Vec<Self> {
         let parent = |node: &Self| Some(Self { id: node.slot().parent, ..self });

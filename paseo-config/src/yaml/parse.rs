@@ -41,7 +41,7 @@ pub(crate) fn to_yaml(value: &impl Serialize) -> Result<String, String> {
 /// `serde_yaml` holds a whole document's events before we see one, and takes quadratic time over open brackets.
 fn might_be_huge(text: &str) -> bool {
     let count = |marks: &[u8]| text.bytes().filter(|byte| marks.contains(byte)).count();
-    text.len() > 2048 && (count(b"[{") > 2048 || count(b",:-?") > limits::VALUES / 2)
+    text.len() > 2048 && (count(b"[{") > 2048 || count(b",:-?&*!#\"'") > limits::VALUES / 2)
 }
 
 pub(super) fn too_deep() -> String {
@@ -85,7 +85,7 @@ pub(super) fn report_syntax(file: &File, problem: &str, at: Option<usize>) {
         report.help("quote a value that has `: ` in it, and check the indentation");
     } else if problem.contains("cannot start any token") {
         report.help("quote a value that starts with `@`, `%` or a backtick");
-    } else if problem.contains("escape") || problem.contains("hexdecimal") {
+    } else if problem.contains("escape") || problem.contains("hexadecimal") {
         report.help("a backslash starts an escape inside double quotes: use single quotes");
     }
 }

@@ -1,9 +1,11 @@
 //! Where each node is in the text: the one module that knows `saphyr_parser`.
 
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::parse;
 use crate::diagnostic::{Code, File};
@@ -56,13 +58,54 @@ impl<'t> Offsets<'t> {
     }
 }
 
+/// How many bytes may be scanned again, over all the repairs of one file.
+const RESCANNED_BYTES: usize = 4 << 20;
+
+/// Runs a scan, and gives the byte offset at which it failed.
+///
+/// This parser refuses a line inside brackets or quotes that is indented too little, such as a `]` under its key, where
+/// the parser of values does not. Joining that line to the one above moves no byte, and lets the scan go on.
+fn leniently<T>(text: &str, mut scan: impl FnMut(&str) -> Result<T, ScanError>) -> Result<T, (ScanError, usize)> {
+    let mut text = Cow::Borrowed(text);
+    let mut repairs = RESCANNED_BYTES / text.len().max(1) + 1;
+    loop {
+        let error = match scan(&text) {
+            Ok(result) => return Ok(result),
+            Err(error) => error,
+        };
+        let at = Offsets::new(&text).of(error.marker().index());
+        let blanked = if error.info().contains("quoted scalar") {
+            text[at..].find('\n').map(|newline| at + newline..at + newline + 1)
+        } else {
+            text[..at].rfind('\n').map(|newline| {
+                let line = text[..newline].rfind('\n').map_or(0, |start| start + 1);
+                text[line..newline].find(" #").map_or(newline, |comment| line + comment)..newline + 1
+            })
+        };
+        match blanked.filter(|_| repairs > 0 && error.info().starts_with("invalid indentation")) {
+            Some(range) => text.to_mut().replace_range(range.clone(), &" ".repeat(range.len())),
+            None => return Err((error, at)),
+        }
+        repairs -= 1;
+    }
+}
+
 impl Positions {
     pub(super) fn scan(text: &str) -> Self {
-        let mut spots: Vec<Spot> = Vec::new();
+        let mut positions = Self::default();
+        // What was found before a failure still places the nodes up to there.
+        let _ = leniently(text, |text| positions.read(text));
+        positions
+    }
+
+    fn read(&mut self, text: &str) -> Result<(), ScanError> {
+        let spots = &mut self.0;
+        spots.clear();
         let mut open: Vec<usize> = Vec::new();
         let mut anchors = HashMap::new();
         let mut offsets = Offsets::new(text);
-        for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        for event in Parser::new_from_str(text) {
+            let (event, span) = event?;
             let (anchor, style, is_map) = match event {
                 Event::Scalar(_, style, anchor, _) => (anchor, Some(style), false),
                 Event::SequenceStart(anchor, _) => (anchor, None, false),
@@ -93,7 +136,7 @@ impl Positions {
                 open.push(id);
             }
         }
-        Self(spots)
+        Ok(())
     }
 
     /// The node reached from the root by taking the entry or item at each ordinal.
@@ -130,7 +173,10 @@ impl Place {
     /// The source of each character of a scalar that is not white space.
     fn solid_characters(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
         let quote = usize::from(matches!(self.style, Some(ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted)));
-        let (mut at, end, style) = (self.value.start + quote, self.value.end.saturating_sub(quote), self.style);
+        let is_block = matches!(self.style, Some(ScalarStyle::Literal | ScalarStyle::Folded));
+        let header = text.get(self.value.clone()).filter(|_| is_block).and_then(|block| block.find('\n')).unwrap_or(0);
+        let (mut at, end, style) =
+            (self.value.start + quote + header, self.value.end.saturating_sub(quote), self.style);
         std::iter::from_fn(move || {
             let rest = text.get(at..end)?;
             let first = rest.chars().next()?;
@@ -158,37 +204,50 @@ fn escape(text: &str) -> (usize, bool) {
     (2 + digits, meant.is_some_and(char::is_whitespace))
 }
 
-/// Streams through a file in constant memory, and reports it if it is too deep, too large or not YAML.
+/// Streams through a file, and reports it if it is too deep, too large or not YAML.
 pub(super) fn measure(file: &File) -> Option<()> {
-    let (mut depth, mut nodes) = (0, 0);
-    for event in Parser::new_from_str(&file.text) {
-        let at = |chars| Offsets::new(&file.text).of(chars);
-        let exceeded = |message: String, chars| {
-            file.report_at(Code::LimitExceeded, message, || (String::new(), Some(at(chars)..at(chars) + 1)));
-            None
-        };
-        let (event, span) = match event {
-            Ok(event) => event,
-            Err(error) if error.info().contains("recursion limit") => {
-                return exceeded(parse::too_deep(), error.marker().index());
-            }
-            Err(error) => {
-                parse::report_syntax(file, error.info(), Some(at(error.marker().index())));
-                return None;
-            }
-        };
+    let (message, at) = match leniently(&file.text, first_excess) {
+        Ok(None) => return Some(()),
+        Ok(Some(excess)) => excess,
+        Err((error, at)) if error.info().contains("recursion limit") => (parse::too_deep(), at),
+        Err((error, at)) => {
+            parse::report_syntax(file, error.info(), Some(file.text.floor_char_boundary(at)));
+            return None;
+        }
+    };
+    file.report_at(Code::LimitExceeded, message, || (String::new(), Some(at..at + 1)));
+    None
+}
+
+/// The first limit that the text passes, and where.
+fn first_excess(text: &str) -> Result<Option<(String, usize)>, ScanError> {
+    // The parser holds every token of an open bracket until it knows that the bracket is no key. So its input ends
+    // early if it takes in too much punctuation without giving an event.
+    let unanswered = Cell::new(0);
+    let input = text.chars().take_while(|c| {
+        let is_mark = matches!(c, ',' | ':' | '[' | ']' | '{' | '}' | '&' | '*' | '!' | '?' | '#' | '"' | '\'');
+        unanswered.replace(unanswered.get() + usize::from(is_mark)) <= limits::VALUES
+    });
+    let (mut depth, mut nodes, mut last) = (0, 0, 0);
+    for event in Parser::new_from_iter(input) {
+        if unanswered.take() > limits::VALUES {
+            let message = format!("one value here has more than {} punctuation marks", limits::VALUES);
+            return Ok(Some((message, Offsets::new(text).of(last))));
+        }
+        let (event, span) = event?;
+        last = span.start.index();
         match event {
             Event::SequenceStart(..) | Event::MappingStart(..) => (depth, nodes) = (depth + 1, nodes + 1),
             Event::SequenceEnd | Event::MappingEnd => depth -= 1,
             _ => nodes += 1,
         }
-        if depth > limits::NESTING + 1 {
-            return exceeded(parse::too_deep(), span.start.index());
-        }
         // Keys are counted here too, hence the factor.
-        if nodes > 2 * limits::VALUES {
-            return exceeded(parse::too_many(), span.start.index());
+        let excess = (depth > limits::NESTING + 1)
+            .then(parse::too_deep)
+            .or_else(|| (nodes > 2 * limits::VALUES).then(parse::too_many));
+        if let Some(message) = excess {
+            return Ok(Some((message, Offsets::new(text).of(last))));
         }
     }
-    Some(())
+    Ok(None)
 }
