@@ -217,7 +217,12 @@ fn standard_actions() -> BTreeMap<String, ActionSpec> {
         ),
         (
             "github.open_pr".to_owned(),
-            action(&["title"], &["connection", "repository", "branch", "base", "body", "draft", "closes"]),
+            ActionSpec {
+                receipt: Some(closed(
+                    json!({"repository": {}, "number": {}, "url": {}, "branch": {}, "base": {}, "commit": {}}),
+                )),
+                ..action(&["title"], &["connection", "repository", "branch", "base", "body", "draft", "closes"])
+            },
         ),
     ])
 }

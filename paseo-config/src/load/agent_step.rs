@@ -203,7 +203,7 @@ impl<'a> Lowering<'a> {
             *event == "manual.run"
                 || events.get(*event).is_none_or(|spec| spec.outputs.iter().any(|known| known == kind))
         };
-        if kind == "manual.reply" && on.is_empty() {
+        if kind == "manual.reply" && (on.is_empty() || on.contains(&"manual.run")) {
             return;
         }
         let anywhere = || events.values().flat_map(|spec| &spec.outputs);

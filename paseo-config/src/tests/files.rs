@@ -82,7 +82,8 @@ fn ids_and_labels_are_read_as_typed() {
 on: [discord.mention, github.issues]
 filters:
   from_users: [1234567890123456789, 123456789012345678901234, 007, "github-actions[bot]"]
-  guild: 9007199254740993
+  guild: &server # Ours.
+    9007199254740993
   label: agent:implement
   labels: [1.10, 1e3, no]
 steps: [{id: a, prompt: p}]"#,

@@ -125,7 +125,12 @@ impl Positions {
             let id = spots.len();
             let start = offsets.of(span.start.index());
             let end = offsets.of(span.end.index()).max(start);
-            spots.push(Spot { span: start..end, style, is_map, children: Vec::new() });
+            spots.push(Spot {
+                span: end - without_properties(&text[start..end]).len()..end,
+                style,
+                is_map,
+                children: Vec::new(),
+            });
             if let Some(&parent) = open.last() {
                 spots[parent].children.push(id);
             }
@@ -154,6 +159,16 @@ impl Positions {
         let value = spot.children.first().map_or(spot, |&first| &self.0[first]).span.clone();
         Some(Place { key, value, exact, style: spot.style })
     }
+}
+
+/// A node's span starts at its anchor or tag, if it has one.
+fn without_properties(mut source: &str) -> &str {
+    while source.starts_with(['&', '!', '#']) {
+        let is_comment = source.starts_with('#');
+        source =
+            source.trim_start_matches(|c: char| if is_comment { c != '\n' } else { !c.is_whitespace() }).trim_start();
+    }
+    source
 }
 
 impl Place {
