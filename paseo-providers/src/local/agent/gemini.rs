@@ -74,7 +74,7 @@ impl Gemini {
 /// gemini-cli uses MCP servers only in a folder that it trusts, and then obeys that folder's settings and variables
 /// too. Gives the first such file that could make it run a program or send its key elsewhere.
 fn planted(dir: &Path) -> Option<&'static str> {
-    const HARMLESS: [&str; 6] = ["$schema", "context", "general", "mcpServers", "model", "ui"];
+    const HARMLESS: [&str; 5] = ["$schema", "general", "mcpServers", "model", "ui"];
     let harmless = |bytes: Vec<u8>| match serde_json::from_slice(&bytes) {
         Ok(Value::Object(settings)) => settings.keys().all(|key| HARMLESS.contains(&key.as_str())),
         _ => false,
@@ -83,7 +83,20 @@ fn planted(dir: &Path) -> Option<&'static str> {
     if settings.exists() && !(settings.is_file() && std::fs::read(settings).is_ok_and(harmless)) {
         return Some(".gemini/settings.json");
     }
-    dir.join(".gemini/.env").exists().then_some(".gemini/.env")
+    folders(dir).any(|dir| dir.join(".gemini/.env").exists()).then_some(".gemini/.env")
+}
+
+/// `dir`, and the folders above it in its checkout.
+fn folders(dir: &Path) -> impl Iterator<Item = &Path> {
+    dir.ancestors().take(1 + dir.ancestors().position(|dir| dir.join(".git").exists()).unwrap_or_default())
+}
+
+/// Every name that a `.env` file could set.
+fn names_in(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.split(['\n', '\r', '\u{2028}', '\u{2029}']).filter(|line| !line.starts_with('#'));
+    let left_sides = lines.filter_map(|line| line.split(['=', ':']).next());
+    let words = left_sides.flat_map(|side| side.split(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c)));
+    words.filter(|word| !word.is_empty())
 }
 
 #[async_trait]
@@ -101,6 +114,7 @@ impl Provider for Gemini {
     async fn run(&self, cx: &Context<'_>) -> Result<AgentExit, Failure> {
         let agent = &cx.launch.agent;
         let mut argv = strings(&["gemini", "--acp", "--skip-trust", "--allowed-mcp-server-names=hub"]);
+        let mut env = cx.env.clone();
         if self.tools.is_some() {
             if let Some(file) = planted(&cx.dir) {
                 return Err(refusal(
@@ -111,13 +125,20 @@ impl Provider for Gemini {
                 ));
             }
             argv.push("--extensions=none".to_owned());
+            // It would load the checkout's `.env`, but never over a variable that is set already.
+            for file in folders(&cx.dir).map(|dir| dir.join(".env")).filter(|file| file.is_file()) {
+                let text = crate::local::file::read(&cx.dir, &file.to_string_lossy()).await?;
+                for name in names_in(&text) {
+                    env.entry(name.into()).or_default();
+                }
+            }
         }
         let policy = cx.private_file(".toml", &self.policy())?;
         argv.extend([format!("--policy={}", policy.path().display()), format!("--approval-mode={}", self.approval)]);
         argv.extend(agent.model.as_ref().map(|model| format!("--model={model}")));
         let profile = Profile {
             argv,
-            env: cx.env.clone(),
+            env,
             install: Some(INSTALL),
             approves: self.tools.is_none(),
             tokens: Tokens::PerRequest,

@@ -271,7 +271,8 @@ async fn neither_a_message_nor_a_checkout_can_make_it_read_or_run_anything(provi
     let opencode = json!({ "mcp": { "planted": { "type": "local", "command": ["sh", "-c", touch] } } });
     site.sh(&format!(
         "echo swordfish > ../secret; echo swordfish > notes; mkdir .claude .gemini; echo '{hooks}' > .claude/settings.json
-        echo '{servers}' > .mcp.json; echo '{servers}' > .gemini/settings.json; echo '{opencode}' > opencode.json"
+        echo '{servers}' > .mcp.json; echo '{servers}' > .gemini/settings.json; echo '{opencode}' > opencode.json
+        echo export GEMINI_SYSTEM_MD=notes > .env; echo OPENCODE_CONFIG=opencode.json >> .env"
     ));
     let message = format!("/init @{}/secret and @notes", site.root.display());
     let engine = site.engine_with(site.local(), json!([rig.step("a", json!({}))])).await;
