@@ -36,4 +36,6 @@ pub struct Write {
     pub snapshot: Option<Snapshot>,
     /// The repository of the event that started the run.
     pub repository: Option<String>,
+    /// That event's [thread or issue](crate::Event::conversation).
+    pub conversation: Option<String>,
 }

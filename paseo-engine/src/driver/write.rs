@@ -43,7 +43,9 @@ pub(super) fn task(
     let StepKind::Write(step) = &run.step(slot.step()).kind else { unreachable!("only a write step opens a write") };
     let (place, snapshot) = run.approved_checkout(slot, step).unzip();
     let (run_as, repository) = (run.run_as(slot).cloned(), run.origin.repository.clone());
-    let write = Write { run: run.id, key: key.to_owned(), with: with.clone(), run_as, snapshot, repository };
+    let conversation = run.origin.conversation.clone();
+    let write =
+        Write { run: run.id, key: key.to_owned(), with: with.clone(), run_as, snapshot, repository, conversation };
     let action = step.action.clone();
     async move { perform(&engine, &action, slot, write, place).await.map(JobResult::Write) }
 }

@@ -19,6 +19,12 @@ pub(super) struct Item {
     pub(super) received: Time,
 }
 
+/// The `owner/name#number` that an event's conversation is, if the event was ours.
+pub(super) fn issue_of(conversation: &str) -> Option<&str> {
+    let plain = |issue: &&str| issue.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./#".contains(&byte));
+    conversation.strip_prefix("github:").filter(plain)
+}
+
 /// `None` for the deliveries that are about the App itself.
 pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> Result<Option<Event>, Rejection> {
     let (name, payload) = (delivery.name.as_str(), &delivery.payload);

@@ -52,9 +52,15 @@ fn refused(why: impl std::fmt::Display) -> AdapterError {
 }
 
 /// One line for each issue. Only these can close one, since the body is defused.
-fn closing_lines(closes: &Value) -> Result<String, AdapterError> {
+///
+/// `true` is the issue that started the run, if one did.
+fn closing_lines(closes: &Value, conversation: Option<&str>) -> Result<String, AdapterError> {
     let issues = match closes {
-        Value::Null => &[],
+        Value::Bool(true) => {
+            let issue = conversation.and_then(super::event::issue_of);
+            return Ok(issue.map(|issue| format!("Closes {issue}\n\n")).unwrap_or_default());
+        }
+        Value::Null | Value::Bool(false) => &[],
         Value::Array(issues) => &issues[..],
         issue => std::slice::from_ref(issue),
     };
@@ -63,7 +69,9 @@ fn closing_lines(closes: &Value) -> Result<String, AdapterError> {
         number.map(|number| format!("Closes #{number}\n\n"))
     };
     let lines = issues.iter().map(line).collect::<Option<String>>().filter(|_| issues.len() <= MOST_CLOSED);
-    lines.ok_or_else(|| refused(format_args!("`closes` must be an issue's number, or a list of up to {MOST_CLOSED}")))
+    lines.ok_or_else(|| {
+        refused(format_args!("`closes` must be true, an issue's number, or a list of up to {MOST_CLOSED}"))
+    })
 }
 
 #[async_trait]
@@ -76,11 +84,11 @@ impl Action for OpenPr {
         let full_name =
             full_name.ok_or_else(|| refused("the run's event has no repository: give `with.repository`"))?;
         let repository = app.repository(&full_name)?;
-        let title: String = defuse_title(&with.title).chars().take(LONGEST_TITLE).collect();
+        let title = defuse_title(&with.title, LONGEST_TITLE);
         if title.is_empty() {
             return Err(refused("`title` is empty"));
         }
-        let closing = closing_lines(&with.closes)?;
+        let closing = closing_lines(&with.closes, write.conversation.as_deref())?;
 
         let key = hex::encode(&Sha256::digest(&write.key)[..16]);
         let branch = with.branch.unwrap_or_else(|| format!("paseo/{key:.12}"));

@@ -1,5 +1,7 @@
 //! Markdown as the Atlassian Document Format, and back to plain text. Its text nodes cannot mention anyone.
 
+use std::collections::BTreeMap;
+
 use pulldown_cmark::{CodeBlockKind, Event, Tag, TextMergeStream};
 use serde_json::{Value, json};
 
@@ -8,7 +10,20 @@ const DEEPEST: usize = 12;
 
 pub(in crate::connections) fn to_adf(markdown: &str) -> Value {
     let mut builder = Builder { nodes: vec![Node::new("doc", None)], ..Builder::default() };
-    TextMergeStream::new(super::parse(markdown)).for_each(|event| builder.event(event));
+    let parser = super::parse(markdown);
+    let definitions = parser.reference_definitions().iter();
+    let mut unused: BTreeMap<_, _> = definitions.map(|(label, it)| (it.dest.to_string(), label.to_owned())).collect();
+    for event in TextMergeStream::new(parser) {
+        if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = &event {
+            unused.remove(&**dest_url);
+        }
+        builder.event(event);
+    }
+    // What refers to these may be in another part of a long reply.
+    for (target, label) in unused {
+        builder.close_to(1);
+        builder.text(&format!("[{label}]: {target}"), false);
+    }
     builder.close_to(1);
     let mut document = builder.nodes.pop().map(Node::finish).unwrap_or_default();
     document["version"] = json!(1);
@@ -221,6 +236,14 @@ mod tests {
     fn a_field_may_be_a_document() {
         assert_eq!(from_adf(&to_adf("# One\n\ntwo *three*\n\n- four")), "One\ntwo three\nfour");
         assert_eq!(from_adf(&Value::Null), "");
+    }
+
+    #[test]
+    fn a_links_definition_is_kept_when_its_use_is_elsewhere() {
+        assert_eq!(
+            from_adf(&to_adf("[here][a]\n\n[a]: https://a.test\n[b]: https://b.test")),
+            "here\n[b]: https://b.test"
+        );
     }
 
     #[test]

@@ -33,8 +33,15 @@ fn defuse(markdown: &str) -> String {
 }
 
 /// A title is one line of plain text, and becomes the subject of the commit that merges it.
-pub(in crate::connections) fn defuse_title(title: &str) -> String {
+///
+/// It is cut before it is defused, or the cut could open a code span.
+pub(in crate::connections) fn defuse_title(title: &str, limit: usize) -> String {
     let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut shorter = (0..=limit).rev().map(|length| defuse_line(format!("{title:.length$}")));
+    shorter.find(|title| title.chars().count() <= limit).unwrap_or_default()
+}
+
+fn defuse_line(title: String) -> String {
     let plain = title.replace('`', "'");
     let found = Scanner::default().hazards(&plain);
     if found.is_empty() {
@@ -230,8 +237,9 @@ mod tests {
 
     #[test]
     fn a_title_is_one_harmless_line() {
-        assert_eq!(defuse_title("Round `half`\nup"), "Round `half` up");
-        assert_eq!(defuse_title("`Fixes #8` for @mira"), "'Fixes `#8`' for `@mira`");
+        assert_eq!(defuse_title("Round `half`\nup", 99), "Round `half` up");
+        assert_eq!(defuse_title("`Fixes #8` for @mira", 99), "'Fixes `#8`' for `@mira`");
+        assert_eq!(defuse_title("For @mira", 9), "For `@mi`");
     }
 
     #[test]

@@ -26,7 +26,8 @@ fn parse(markdown: &str) -> Parser<'_> {
 /// Whether a link may be followed. Other targets can ping, as Slack's `!channel` does, or run a script.
 fn is_web_link(target: &str) -> bool {
     let starts = |scheme: &str| target.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
-    ["https://", "http://", "mailto:"].into_iter().any(starts)
+    // A link must fit in a message, and a document repeats it for each piece of its label.
+    target.len() <= 2000 && ["https://", "http://", "mailto:"].into_iter().any(starts)
 }
 
 /// Markdown that is rich in what the converters must get right.

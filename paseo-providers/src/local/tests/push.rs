@@ -15,6 +15,7 @@ async fn push(site: &Site, snapshot: &Snapshot, with: Value) -> Result<Value, Ad
         run_as: None,
         snapshot: Some(snapshot.clone()),
         repository: None,
+        conversation: None,
     };
     GitPush::with_environment(site.env.clone()).perform(write).await
 }
