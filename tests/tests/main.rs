@@ -8,6 +8,7 @@ mod bad_input;
 mod command_line;
 mod command_steps;
 mod decisions;
+mod explain;
 mod harness;
 mod hub_workflows;
 mod interruptions;

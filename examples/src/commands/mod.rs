@@ -6,6 +6,7 @@ mod completions;
 mod decide;
 mod demo_agent;
 mod eval;
+mod explain;
 mod graph;
 mod inbox;
 mod init;
@@ -50,6 +51,7 @@ pub(crate) enum Command {
     Init(init::Args),
     Check(check::Args),
     Eval(eval::Args),
+    Explain(explain::Args),
     Graph(graph::Args),
     Schema(schema::Args),
     Run(run::Args),
@@ -72,6 +74,7 @@ impl Command {
             Self::Init(args) => args.run(options),
             Self::Check(args) => args.run(options),
             Self::Eval(args) => args.run(options),
+            Self::Explain(args) => args.run(options),
             Self::Graph(args) => args.run(options),
             Self::Schema(args) => args.run(),
             Self::Run(args) => args.run(options).await,
