@@ -22,7 +22,14 @@
 //! ```
 #![cfg_attr(
     not(feature = "services"),
-    allow(dead_code, unused_imports, unused_variables, reason = "each service uses only some of what they share")
+    allow(
+        dead_code,
+        unreachable_code,
+        unused_imports,
+        unused_variables,
+        clippy::match_single_binding,
+        reason = "each service uses only some of what they share"
+    )
 )]
 
 mod attachment;
@@ -52,6 +59,9 @@ mod signature;
 mod slack;
 #[cfg(any(feature = "slack", feature = "discord"))]
 mod socket;
+#[cfg(test)]
+#[cfg(all(feature = "services", feature = "local"))]
+mod tests;
 #[cfg(feature = "webhook")]
 mod webhook;
 

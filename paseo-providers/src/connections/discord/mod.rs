@@ -19,6 +19,8 @@ use url::Url;
 
 use self::event::Known;
 pub(super) use self::event::offline;
+#[cfg(test)]
+pub(super) use self::event::press;
 use super::ballot::{Posted, Press};
 use super::http::{self, Answer, Call, Http, Limit};
 use super::json::Fields;

@@ -21,6 +21,8 @@ use url::Url;
 
 use self::event::Identity;
 pub(super) use self::event::offline;
+#[cfg(test)]
+pub(super) use self::event::press;
 use super::ballot::{Posted, Press};
 use super::http::{self, Http, Limit};
 use super::json::{self, Fields};

@@ -4,7 +4,7 @@ mod agents;
 mod commands;
 mod fake;
 mod push;
-mod real;
+pub(crate) mod real;
 mod snapshots;
 mod worktrees;
 

@@ -29,7 +29,7 @@ fn isolated(test: impl FnOnce()) {
         return test();
     }
     let home = TempDir::new().unwrap();
-    let passed = ["PASEO_SHARED", "PASEO_TEST_AGENTS", "PASEO_TEST_OLLAMA", "PASEO_TEST_MODEL"];
+    let passed = ["PASEO_SHARED", "PASEO_TEST_AGENTS", "PASEO_TEST_OLLAMA", "PASEO_TEST_MODEL", "PASEO_TEST_SERVICES"];
     let output = Command::new("unshare")
         // Claude Code gives root no full access.
         .args(["--net", "--mount", "--map-user=1000", "--map-group=1000", "--keep-caps", "sh", "-ec", ENTER, "-"])
@@ -45,7 +45,7 @@ fn isolated(test: impl FnOnce()) {
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
 }
 
-fn isolated_async(test: impl AsyncFnOnce()) {
+pub(crate) fn isolated_async(test: impl AsyncFnOnce()) {
     isolated(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test()));
 }
 
