@@ -1,4 +1,6 @@
-# From an issue to a tested, reviewed branch on `origin`. You decide three times: the plan, the change and the push.
+# From an issue to a tested, reviewed pull request. You decide three times: the plan, the change and its description.
+#
+# The last step needs a GitHub connection in the host file, and waits for one.
 #
 #   paseo-flow run core-dev "$(gh issue view 42)"
 name: core-dev
@@ -171,7 +173,7 @@ steps:
   - id: approve-push
     stage: ship
     kind: decision
-    title: "Push: ${{ steps.describe.outputs.title }}"
+    title: "Open a pull request: ${{ steps.describe.outputs.title }}"
     body: ${{ steps.describe.outputs.body }}
     due: 2d
     loop_to: describe
@@ -179,8 +181,9 @@ steps:
   - id: push
     stage: ship
     kind: write
-    action: git.push
+    action: github.open_pr
     requires_decision: approve-push
     with:
-      remote: origin
+      title: ${{ steps.describe.outputs.title }}
+      body: ${{ steps.describe.outputs.body }}
       branch: paseo/${{ paseo.run.id }}

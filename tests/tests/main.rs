@@ -9,6 +9,7 @@ mod command_line;
 mod command_steps;
 mod decisions;
 mod explain;
+mod github;
 mod harness;
 mod hub_workflows;
 mod interruptions;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::github::Github;
 use crate::harness::{Process, Sandbox};
 use crate::project::{statuses, step, text};
 
@@ -212,7 +213,7 @@ echo '{"type": "result", "subtype": "success", "is_error": false, "result": "don
 "#;
 
 #[test]
-fn core_dev_takes_an_issue_to_a_pushed_branch_across_restarts() {
+fn core_dev_takes_an_issue_to_a_pull_request_across_restarts() {
     let sandbox = with_preset("core-dev");
     sandbox
         .program("claude", CLAUDE)
@@ -229,9 +230,11 @@ fn core_dev_takes_an_issue_to_a_pushed_branch_across_restarts() {
     decide("approve-change", "request_changes", "in words too");
     sandbox.run(&["resume", "last"]).exits(3).says("Correctness: saw 42 forty-two");
     decide("approve-change", "approve", "");
-    sandbox.run(&["resume", "last"]).exits(3).says("Push: Add the answer");
+    sandbox.run(&["resume", "last"]).exits(3).says("Open a pull request: Add the answer");
     assert_eq!(branches(), "main");
     decide("approve-push", "approve", "");
+    sandbox.run(&["resume", "last"]).exits(3).says("no GitHub connection");
+    let github = Github::connect(&sandbox);
     let run = sandbox.run(&["resume", "last", "--json"]).exits(0).json();
 
     let launches = "plan implement implement review review implement review review describe";
@@ -239,6 +242,8 @@ fn core_dev_takes_an_issue_to_a_pushed_branch_across_restarts() {
     assert_eq!((&step(&run, "tests")["pass"], &run["cost_usd"]), (&json!(3), &json!(2.25)));
     let branch = format!("paseo/{}", text(&run["id"]));
     assert_eq!(branches(), format!("main\n{branch}"));
+    let pulls = github.pulls();
+    assert!(pulls.len() == 1 && pulls[0]["head"] == branch && pulls[0]["title"] == "Add the answer", "{pulls:?}");
     let pushed = |file| sandbox.git(&["--git-dir", "../origin.git", "show", &format!("{branch}:{file}")]);
     assert_eq!([pushed("answer.txt"), pushed("words.txt")], ["42", "forty-two"]);
     assert_eq!(sandbox.git(&["status", "--porcelain"]), "", "the person's own checkout is untouched");

@@ -31,7 +31,7 @@ pub(super) fn for_push(app: &Github, token: &Token) -> Env {
 
 /// The same, and commits are the App's, and SSH remotes use the token too.
 pub(super) async fn for_step(app: &Github, token: &Token) -> Result<Env, AdapterError> {
-    let host = app.web.split('/').nth(2).unwrap_or_default();
+    let host = app.host();
     let rewrite = format!("url.{}/.insteadOf", app.web);
     let settings = vec![
         ("user.name".to_owned(), app.login().await?.to_owned()),

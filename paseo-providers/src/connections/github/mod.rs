@@ -85,6 +85,10 @@ impl Github {
         Self { link, settings, http, web, login: OnceCell::new(), email: OnceCell::new(), tokens: Mutex::default() }
     }
 
+    fn host(&self) -> &str {
+        self.web.split('/').nth(2).unwrap_or_default()
+    }
+
     /// Whether `owner/name` belongs to one of the connection's accounts.
     fn reaches(&self, repository: &str) -> bool {
         let owner = repository.split('/').next().unwrap_or_default();

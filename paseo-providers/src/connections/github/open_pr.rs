@@ -19,8 +19,8 @@ use crate::connections::http::{self, Backoff};
 use crate::connections::json::Fields;
 use crate::connections::markdown::{defuse_title, defused_parts};
 use crate::connections::posting::Destination;
-use crate::git::GitPush;
 use crate::git::push::Remote;
+use crate::git::{Git, GitPush};
 
 pub(super) const NAME: &str = "github.open_pr";
 const LONGEST_TITLE: usize = 256;
@@ -51,6 +51,13 @@ fn refused(why: impl std::fmt::Display) -> AdapterError {
     AdapterError::Permanent(format!("{NAME}: {why}"))
 }
 
+/// `owner/name`, if a remote's URL is on the App's GitHub.
+fn repository_at<'a>(url: &'a str, app: &Github) -> Option<&'a str> {
+    let with_user = || url.split_once('@')?.1.strip_prefix(app.host())?.strip_prefix([':', '/']);
+    let path = url.strip_prefix(&format!("{}/", app.web)).or_else(with_user)?.trim_end_matches('/');
+    Some(path.strip_suffix(".git").unwrap_or(path))
+}
+
 /// One line for each issue. Only these can close one, since the body is defused.
 ///
 /// `true` is the issue that started the run, if one did.
@@ -79,10 +86,14 @@ impl Action for OpenPr {
     async fn perform(&self, write: Write) -> Result<Value, AdapterError> {
         let with: Arguments = serde_json::from_value(Value::Object(write.with)).map_err(refused)?;
         let snapshot = write.snapshot.ok_or_else(|| refused("the decision covered no git checkout"))?;
-        let full_name = with.repository.filter(|name| !name.is_empty()).or(write.repository);
+        let full_name = match with.repository.filter(|name| !name.is_empty()).or(write.repository) {
+            Some(name) => Some(name),
+            None => self.origin(&snapshot, with.connection.as_deref()).await,
+        };
         let app = self.app(with.connection.as_deref(), full_name.as_deref())?;
-        let full_name =
-            full_name.ok_or_else(|| refused("the run's event has no repository: give `with.repository`"))?;
+        let full_name = full_name.ok_or_else(|| {
+            refused("the checkout's `origin` is not on the connection's GitHub: give `with.repository`")
+        })?;
         let repository = app.repository(&full_name)?;
         let title = defuse_title(&with.title, LONGEST_TITLE);
         if title.is_empty() {
@@ -139,6 +150,13 @@ impl OpenPr {
                 Err(AdapterError::Credentials(format!("{NAME}: this host has no GitHub connection{named}{reaching}")))
             }
         }
+    }
+
+    /// The repository that the checkout's `origin` names, for a run that no event from one started.
+    async fn origin(&self, snapshot: &Snapshot, slug: Option<&str>) -> Option<String> {
+        let git = Git::open(&snapshot.dir, &std::env::vars_os().collect()).await.ok()??;
+        let url = git.query(&["config", "--get", "remote.origin.url"]).await.ok()??;
+        self.apps.among(slug).find_map(|app| repository_at(&url, app)).map(str::to_owned)
     }
 
     async fn push(

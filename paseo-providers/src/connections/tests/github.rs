@@ -309,9 +309,9 @@ async fn a_pull_request_never_pushes_to_the_branch_that_it_is_for() {
 }
 
 #[tokio::test]
-async fn without_an_app_the_write_waits_for_one() {
+async fn without_an_app_the_write_waits_for_one_and_then_goes_to_the_checkouts_origin() {
     let (site, mock) = setting().await;
-    let workflows = [proposing(json!({"title": "Fix", "repository": "northwind/shop"}))];
+    let workflows = [proposing(json!({"title": "Fix"}))];
     let host = site.host_with(json!({}), &workflows, |builder| builder).await;
     host.engine.start(Start::new("w0", "")).await.unwrap();
     let run = approve(&host, 0).await;
