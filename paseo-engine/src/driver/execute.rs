@@ -177,7 +177,12 @@ async fn run_agent(
     }
     if let Some(key) = session_key {
         let sessions = engine.records(SESSIONS);
-        launch.resume = Box::pin(engine.persist(|| sessions.get(key))).await.map(Resume::Session);
+        // An inherited agent that must stop still has to reach its runner, however long the store is away.
+        launch.resume = tokio::select! {
+            biased;
+            _ = execution.stopping() => None,
+            session = Box::pin(engine.persist(|| sessions.get(key))) => session.map(Resume::Session),
+        };
     }
     if !inherited && execution.signal().stop.is_some() {
         return Ok(JobResult::Interrupted);

@@ -23,6 +23,7 @@ struct Faults {
     late: Option<Duration>,
     failing_reads: u32,
     appends_hang: bool,
+    records_hang: bool,
     /// The node hears of no change, not even of its own death.
     deaf: bool,
 }
@@ -105,6 +106,9 @@ impl Store for Unreliable {
     }
 
     async fn record(&self, space: &str, key: &str) -> Answer<Option<String>> {
+        while self.1.lock().records_hang {
+            pass(minutes(1)).await;
+        }
         self.0.record(space, key).await
     }
 
@@ -150,7 +154,7 @@ async fn a_vote_that_lands_late_does_not_leave_its_run_standing() {
 #[tokio::test(start_paused = true)]
 async fn a_node_that_was_fenced_does_not_launch_an_execution_again() {
     let (store, script) = (Unreliable::default(), Script::new());
-    script.agent("a", [Act::finish().after(Duration::from_secs(5))]);
+    script.agent("a", [Act::give_up().after(Duration::from_secs(5)), Act::finish()]);
     let engine = store.engine(ONE, |builder| builder.runner(script.clone())).await;
     let run = engine.start(Start::new("main", "")).await.unwrap();
     store.1.lock().deaf = true;
@@ -175,6 +179,23 @@ async fn an_agent_is_stopped_when_the_lease_is_lost_though_the_store_hangs() {
     settle().await;
     store.0.kill(engine.node());
     assert_eq!(tokio::time::timeout(Duration::from_secs(1), agent.execution.stopping()).await, Ok(Stop::Shutdown));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inherited_agent_that_is_cancelled_is_recovered_though_its_session_cannot_be_read() {
+    let (store, (runner, mut agents)) = (Unreliable::default(), Puppets::new());
+    let main = "steps: [{id: a, prompt: x, session: conversation}]";
+    let engine = store.engine(main, |builder| builder.runner(runner)).await;
+    let start = Start { conversation: Some("thread".into()), ..Start::new("main", "") };
+    let run = engine.start(start).await.unwrap();
+    let agent = agents.recv().await.unwrap();
+    store.1.lock().records_hang = true;
+    store.0.kill(engine.node());
+    agent.execution.stopping().await;
+    drop(agent);
+    settle().await;
+    engine.cancel(run).await.unwrap();
+    assert!(tokio::time::timeout(minutes(1), agents.recv()).await.unwrap().unwrap().recovered);
 }
 
 #[tokio::test(start_paused = true)]
