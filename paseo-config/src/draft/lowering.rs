@@ -21,7 +21,8 @@ const FINISH: &str = "When the step is complete, call hub.finish_execution with 
 pub struct DraftOptions {
     /// The named agent for stages that name none. It may be left out if the roster has only one.
     pub primary_runtime: Option<String>,
-    /// The environment of every stage. It may be left out if the project has only one, or only one local one.
+    /// The environment of every stage. It may be left out if the project has only one, only one local one, or only one
+    /// local one without a worktree.
     pub environment: Option<String>,
     /// Who votes on gates. If empty, it is whoever starts the run, so a gate can ask for only one approval.
     pub approvers: Vec<String>,
@@ -103,9 +104,10 @@ impl<'a> Lowering<'a> {
 
     fn environment(&self) -> Option<&'a str> {
         let all = self.plan.environments();
-        let local =
-            || all.values().filter(|environment| environment.daemon.is_none()).map(|environment| &environment.name);
-        let chosen = self.options.environment.as_ref().or_else(|| only(all.keys())).or_else(|| only(local()));
+        let local = || all.values().filter(|environment| environment.daemon.is_none());
+        let plain = || local().filter(|environment| environment.worktree.is_none());
+        let evident = || only(all.values()).or_else(|| only(local())).or_else(|| only(plain()));
+        let chosen = self.options.environment.as_ref().or_else(|| Some(&evident()?.name));
         if chosen.is_none() {
             self.problems
                 .report(Code::UnknownEnvironment, "the host must say which environment drafts run in")
