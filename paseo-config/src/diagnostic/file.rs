@@ -79,6 +79,19 @@ impl File {
         problem.excerpt = Some(Excerpt { text: Arc::clone(text), marked: start - line.start..end - line.start, line });
     }
 
+    /// The line whose no-break space, as text pasted from a web page has, is the likely cause of `problem`.
+    fn false_space(&self, problem: &Diagnostic) -> Option<usize> {
+        let is_about_shape = matches!(problem.code, Code::YamlSyntax | Code::WrongType | Code::UnknownKey);
+        let here = problem.excerpt.as_ref().filter(|_| is_about_shape)?.line.clone();
+        let has_one = |line: &str| {
+            let line = line.trim_start_matches([' ', '-']);
+            line.starts_with('\u{a0}') || line.split_once(':').is_some_and(|(_, rest)| rest.starts_with('\u{a0}'))
+        };
+        // The parser often notices only on the next line.
+        let above = || self.text[..here.start].lines().next_back().is_some_and(has_one).then(|| problem.line - 1);
+        has_one(&self.text[here.clone()]).then_some(problem.line).or_else(above)
+    }
+
     fn line_starts(&self) -> &[usize] {
         self.line_starts
             .get_or_init(|| std::iter::once(0).chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect())
@@ -127,7 +140,10 @@ impl Report<'_> {
 
 impl Drop for Report<'_> {
     fn drop(&mut self) {
-        let Some(new) = self.problem.take() else { return };
+        let Some(mut new) = self.problem.take() else { return };
+        if let Some(line) = self.file.false_space(&new) {
+            new.help = Some(format!("line {line} has a no-break space where YAML needs a plain one: type it again"));
+        }
         let mut problems = self.file.problems();
         // An anchor or a partial is checked once for each use, but its slip is still one slip.
         if !problems.iter().any(|old| (old.line, old.column, &old.message) == (new.line, new.column, &new.message)) {

@@ -118,6 +118,7 @@ fn the_usual_yaml_slips_name_their_cause() {
         ("steps:\n  - {id: a, kind: command, run: [echo, ${{ paseo.prompt }}]}", "quote a value that has a marker"),
         ("steps:\n  - id: a\n    prompt: Note: go", "quote a value that has `: `"),
         ("steps:\n  - id: a\n    if: !paseo.prompt\n    prompt: p", "quote this value"),
+        ("run_as:\u{a0}bot\nsteps: []", "no-break space"),
         ("filters:\n  contains: @bot", "starts with `@`"),
         ("run_as: \"C:\\Users\"", "use single quotes"),
         ("steps: []\n---\nname: other", "more than one YAML document"),
