@@ -111,7 +111,7 @@ impl Question {
             } else if has.contains(&true) && line.len() <= LONGEST_LINE && !lower.contains(&self.text) {
                 let is_command = matches!(fence, Some("" | "sh" | "bash" | "shell" | "console"));
                 let command = if self.is_how_to() && is_command { 2.0 } else { 1.0 };
-                let weight = file_weight * command / (1.0 + line.len() as f64 / 200.0);
+                let weight = file_weight * command / (1.0 + line.len() as f64 / 60.0);
                 let place = format!("{file}:{}", index + 1);
                 hits.push(Hit { place, text: line.to_owned(), has, under: under.clone(), weight });
             }

@@ -10,12 +10,11 @@ use etcetera::BaseStrategy;
 use paseo_engine::People;
 use paseo_providers::api::Site;
 use paseo_providers::connections::{Connection, Connections};
-use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
 use crate::options::STORE_VARIABLE;
-use crate::secret::{self, Secret};
+use crate::secret;
 
 /// The host file's contents. Every key is optional, and an unknown one is an error.
 #[derive(Debug, Default, Deserialize)]
@@ -75,7 +74,7 @@ impl HostFile {
 
     fn parse(text: &str) -> Result<Self> {
         // A `Value` refuses a repeated key, where a typed map would keep the last. Only the typed pass knows lines.
-        let document: serde_yaml::Value = serde_yaml::from_str(text)?;
+        let document = crate::input::yaml(text)?;
         if document.is_null() {
             return Ok(Self::default());
         }
@@ -109,11 +108,6 @@ impl HostFile {
         self.public_url.clone().map_or_else(Site::default, Site::public)
     }
 
-    /// The value of one of this file's secrets.
-    pub(crate) fn secret(&self, secret: &Secret) -> Result<SecretString> {
-        Ok(secret.read(&self.dir)?)
-    }
-
     /// The environment variables that agents and commands must not inherit.
     pub(crate) fn hidden_variables(&self) -> impl Iterator<Item = &str> {
         self.secret_variables.iter().map(String::as_str).chain([STORE_VARIABLE])
@@ -136,6 +130,11 @@ mod tests {
     #[test]
     fn an_identity_belongs_to_one_person() {
         assert_eq!(problem("people: {a: [slack:U1], b: [slack:U1]}"), "people.b: `slack:U1` already belongs to `a`");
+    }
+
+    #[test]
+    fn a_tab_is_named() {
+        assert!(problem("people:\n\ta: []\n").starts_with("line 2 is indented with a tab"));
     }
 
     #[test]

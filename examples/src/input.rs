@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
 const LARGEST_MIB: u64 = 32;
@@ -34,7 +34,7 @@ pub(crate) fn json_or_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
         let document = match serde_json::from_str(&text) {
             Ok(json) => json,
             Err(_) => {
-                let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text)?;
+                let mut yaml = yaml(&text)?;
                 yaml.apply_merge()?;
                 serde_json::to_value(yaml)?
             }
@@ -42,4 +42,17 @@ pub(crate) fn json_or_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
         Ok(serde_json::from_value(document)?)
     };
     parse().with_context(|| format!("{} is not the JSON or YAML that is needed", path.display()))
+}
+
+/// A YAML document. The parser's own words for a tab do not mention it.
+pub(crate) fn yaml(text: &str) -> Result<serde_yaml::Value> {
+    serde_yaml::from_str(text).map_err(|error: serde_yaml::Error| {
+        let number = error.location().map_or(0, |location| location.line());
+        match text.lines().nth(number.saturating_sub(1)) {
+            Some(line) if line.trim_start_matches(' ').starts_with('\t') => {
+                anyhow!("line {number} is indented with a tab, and YAML takes only spaces")
+            }
+            _ => error.into(),
+        }
+    })
 }

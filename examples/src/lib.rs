@@ -3,8 +3,6 @@
 //! This crate is wiring and presentation. It finds the project, the store and the host file, builds an engine from
 //! them, and shows what the engine does. Logic that a second host would need is in the libraries.
 
-#![allow(dead_code, reason = "the commands that need a store are not registered yet")]
-
 mod commands;
 mod console;
 mod demo;

@@ -91,7 +91,8 @@ pub(crate) fn outcome(view: &RunView) -> Text {
 
 /// The sentence if there is one, else the code.
 pub(crate) fn why<'a>(reason: &'a Option<String>, message: &'a Option<String>) -> Option<&'a str> {
-    message.as_deref().or(reason.as_deref())
+    let reason = reason.as_deref().map(|code| if code == "condition_false" { "its `if` is false" } else { code });
+    message.as_deref().or(reason)
 }
 
 pub(crate) fn step_state(step: &str, status: StepStatus, why: Option<&str>) -> Text {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-pub(crate) use paseo_providers::Secret;
+use paseo_providers::Secret;
 use serde::Deserialize;
 use serde_yaml::Value;
 

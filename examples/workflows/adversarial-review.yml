@@ -11,7 +11,8 @@ steps:
   - id: draft
     agent: coder
     prompt: |
-      Make the change that is asked for, then call hub.finish_execution with a summary of it.
+      Make the change that is asked for, then call hub.finish_execution with a summary that names every file
+      that you changed.
 
       <request>
       ${{ paseo.prompt }}

@@ -56,7 +56,8 @@ steps:
     agent: coder
     budget_usd: 15
     prompt: |
-      Carry out this plan, tests included. Then call hub.finish_execution with a summary of the change.
+      Carry out this plan, tests included. Then call hub.finish_execution with a summary that names every
+      file that you changed.
 
       <issue>
       ${{ paseo.prompt }}

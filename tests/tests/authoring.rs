@@ -125,14 +125,15 @@ fn eval_gives_a_value_or_says_why_not() {
 }
 
 #[test]
-fn graph_draws_order_branches_and_loops() {
+fn graph_draws_one_workflow_or_each() {
     let sandbox = Sandbox::new();
-    sandbox.run(&["init", "core-dev"]).exits(0);
-    insta::assert_snapshot!("mermaid", sandbox.run(&["graph", "core-dev"]).exits(0).stdout);
-    insta::assert_snapshot!(
-        "dot",
-        text(&sandbox.run(&["graph", "--format", "dot", "--json"]).exits(0).json()["graph"])
-    );
+    sandbox.run(&["init"]).exits(0);
+    sandbox.run(&["init", "review-gate"]).exits(0);
+    let one = sandbox.run(&["graph", "review-gate"]).exits(0).prints("critique").prints("back, at most 2").stdout;
+    assert!(one.starts_with("flowchart") && !one.contains("classify"));
+    let each = sandbox.run(&["graph", "--format", "dot", "--json"]).exits(0).json();
+    assert_eq!([&each[0]["workflow"], &each[1]["workflow"]], ["help", "review-gate"]);
+    assert!(text(&each[0]["graph"]).starts_with("digraph"));
 }
 
 #[test]

@@ -135,12 +135,16 @@ steps:
 #[test]
 fn the_hosts_secrets_are_not_inherited() {
     let sandbox = Sandbox::with_workflow("steps:\n  - {id: look, kind: command, run: [env]}\n");
-    sandbox.host_file("local:\n  pass_env: [NPM_TOKEN, PASEO_FLOW_STORE]\n");
+    let connections = "connections:\n  ci: {kind: webhook, secret: {env: HARMLESS}}\n";
+    sandbox.host_file(&format!("{connections}local:\n  pass_env: [NPM_TOKEN, PASEO_FLOW_STORE, HARMLESS]\n"));
     let mut command = sandbox.command(&["run", "main", "--json"]);
     command.envs([("PASEO_FLOW_STORE", "../runs.db"), ("BOT_TOKEN", "a"), ("NPM_TOKEN", "b"), ("EDITOR", "c")]);
-    let run = Process::spawn(&mut command).wait().exits(0).json();
+    let run = Process::spawn(command.env("HARMLESS", "d")).wait().exits(0).json();
     let has = |name| text(&step(&run, "look")["outputs"]["stdout"]).lines().any(|line| line.starts_with(name));
-    assert_eq!(["PASEO_FLOW_STORE=", "BOT_TOKEN=", "NPM_TOKEN=", "EDITOR="].map(has), [false, false, true, true]);
+    assert_eq!(
+        ["PASEO_FLOW_STORE=", "HARMLESS=", "BOT_TOKEN=", "NPM_TOKEN=", "EDITOR="].map(has),
+        [false, false, false, true, true]
+    );
     assert!(sandbox.path("../runs.db").exists());
 }
 

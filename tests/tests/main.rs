@@ -3,11 +3,13 @@
 #![cfg(unix)]
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
+mod activity;
 mod authoring;
 mod bad_input;
 mod command_line;
 mod command_steps;
 mod decisions;
+mod drafts;
 mod explain;
 mod github;
 mod harness;

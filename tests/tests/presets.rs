@@ -49,7 +49,7 @@ fn the_repositorys_own_project_is_what_init_writes() {
 fn the_readmes_first_command_answers_with_no_model() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command(&["run", "help", "how do I run the tests?"]);
-    Process::spawn(command.current_dir(repository())).wait().exits(0).prints("Demo agent").prints("test");
+    Process::spawn(command.current_dir(repository())).wait().exits(0).prints("Demo agent").prints("cargo test");
 }
 
 #[test]

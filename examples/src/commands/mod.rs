@@ -1,5 +1,6 @@
 //! The command line. Each command is a module with an `Args` whose `run` does it.
 
+mod activate;
 mod cancel;
 mod check;
 mod completions;
@@ -8,8 +9,10 @@ mod demo_agent;
 mod eval;
 mod explain;
 mod graph;
+mod import;
 mod inbox;
 mod init;
+mod mcp;
 mod resume;
 mod retry;
 mod run;
@@ -62,6 +65,9 @@ pub(crate) enum Command {
     Resume(resume::Args),
     Cancel(cancel::Args),
     Retry(retry::Args),
+    Import(import::Args),
+    Activate(activate::Args),
+    Mcp(mcp::Args),
     Serve(serve::Args),
     Token(token::Args),
     Completions(completions::Args),
@@ -85,6 +91,9 @@ impl Command {
             Self::Resume(args) => args.run(options).await,
             Self::Cancel(args) => args.run(options).await,
             Self::Retry(args) => args.run(options).await,
+            Self::Import(args) => args.run(options),
+            Self::Activate(args) => args.run(options),
+            Self::Mcp(args) => args.run(options).await,
             Self::Serve(args) => args.run(options).await,
             Self::Token(args) => args.run(options).await,
             Self::Completions(args) => args.run(options),

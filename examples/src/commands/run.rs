@@ -7,11 +7,11 @@ use paseo_engine::Start;
 use paseo_providers::dry_run::DryRun;
 
 use crate::exit::{Exit, Usage};
-use crate::follow::Follow;
-use crate::host::Host;
+use crate::follow::{self, Follow};
+use crate::host::{Host, using};
 use crate::options::Options;
 use crate::project::workflow;
-use crate::{input, terminal};
+use crate::{input, report, terminal};
 
 /// Run a workflow here, whatever its `on`
 #[derive(clap::Args)]
@@ -72,7 +72,9 @@ impl Args {
         let outputs = self.outputs.as_deref().map(input::json_or_yaml).transpose()?.unwrap_or_default();
         let dry_run = DryRun::new(plan, &self.workflow, outputs).map_err(|error| Usage(error.to_string()))?;
         let engine = Host::dry_run(options, dry_run.clone()).await?;
-        terminal::err("Dry run: nothing is started or stored.");
-        self.follow.run(&engine, options, async { Ok(dry_run.run(&engine, start).await?.id) }).await
+        let view = using(engine, async |engine| Ok(dry_run.run(engine, start).await?)).await?;
+        options.print(&view, || report::run(&view, true));
+        terminal::err("That was a dry run: nothing was started or stored.");
+        Ok(follow::exit(view.status))
     }
 }

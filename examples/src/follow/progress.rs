@@ -30,9 +30,7 @@ impl Progress {
             _ if update.run().is_some_and(|run| run != self.run) => {}
             // Updates can be skipped, and the stored replies cannot.
             Update::Refresh | Update::Reply { .. } => return true,
-            Update::Step { step, status, reason, message, .. } => {
-                self.step(&step, status, report::why(&reason, &message))
-            }
+            Update::Step { step, status, reason, message, .. } => self.step(&step, status, &reason, &message),
             Update::Note { step, text, .. } => self.line(Text::default().styled(NOTABLE, step).plain("  ").plain(text)),
             Update::Activity { step, activity: Activity::Tool(tool), .. } => {
                 self.line(Text::default().styled(DIM, format_args!("{step}  {}", report::one_line(&tool, 100))));
@@ -61,7 +59,7 @@ impl Progress {
             self.show(update);
         }
         for step in view.steps.iter().filter(|step| !newer.contains(&step.id)) {
-            self.step(&step.id, step.status, report::why(&step.reason, &step.message));
+            self.step(&step.id, step.status, &step.reason, &step.message);
         }
     }
 
@@ -75,9 +73,12 @@ impl Progress {
         }
     }
 
-    fn step(&mut self, step: &str, status: StepStatus, why: Option<&str>) {
+    fn step(&mut self, step: &str, status: StepStatus, reason: &Option<String>, message: &Option<String>) {
+        let why = report::why(reason, message);
+        // A line for each step after a failure would push the failure itself off the screen.
+        let is_news = status != StepStatus::Pending && reason.as_deref() != Some("dependency_failed");
         let state = (status, why.map(str::to_owned));
-        if self.steps.insert(step.to_owned(), state.clone()) != Some(state) && status != StepStatus::Pending {
+        if self.steps.insert(step.to_owned(), state.clone()) != Some(state) && is_news {
             self.line(report::step_state(step, status, why));
         }
     }

@@ -11,6 +11,7 @@
 //! ```
 
 mod decisions;
+mod proposals;
 
 use std::io;
 
@@ -25,6 +26,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::decisions::Decisions;
+pub use self::proposals::Proposals;
 
 /// Tools that belong together.
 #[async_trait]
