@@ -1,5 +1,6 @@
 //! What a host calls.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt as _};
@@ -120,26 +121,32 @@ impl Engine {
         limit: usize,
     ) -> Result<Vec<RequestView>, Error> {
         let mut query = RunQuery { asking: true, before, limit: limit.clamp(16, 256), ..RunQuery::default() };
-        let mut inbox = Vec::new();
+        let (mut inbox, mut others) = (Vec::new(), HashSet::new());
         loop {
             let page = self.runs(&query).await?;
-            let ids: Vec<_> = page.iter().map(|listing| listing.id).collect();
-            let reads = ids.into_iter().map(|run| {
+            let unread: Vec<_> = page.iter().filter(|run| !others.contains(&run.asking)).map(|run| run.id).collect();
+            let all_passed_over = unread.is_empty();
+            let reads = unread.into_iter().map(|run| {
                 let (engine, person) = (self.clone(), person.map(str::to_owned));
                 self.refresh(run);
-                self.read(run, move |seen| seen.run.inbox(engine.people(), person.as_deref()))
+                self.read(run, move |seen| (seen.run.inbox(engine.people(), person.as_deref()), seen.run.audience()))
             });
-            for requests in futures::future::join_all(reads).await {
-                match requests {
+            for read in futures::future::join_all(reads).await {
+                match read {
                     _ if inbox.len() >= limit => return Ok(inbox),
+                    Ok((requests, audience)) if requests.is_empty() => drop(others.insert(audience)),
+                    Ok((requests, _)) => inbox.extend(requests),
                     Err(Error::Corrupt { .. } | Error::UnknownRun(_)) => {}
-                    requests => inbox.extend(requests?),
+                    Err(error) => return Err(error),
                 }
             }
             if page.len() < query.limit || inbox.len() >= limit {
                 return Ok(inbox);
             }
             query.before = page.last().map(|listing| listing.id);
+            if all_passed_over {
+                query.limit = (query.limit * 2).min(1024);
+            }
         }
     }
 

@@ -94,7 +94,7 @@ impl Args {
 }
 
 impl Row {
-    fn run(RunListing { id, workflow, status, preview }: RunListing) -> Self {
+    fn run(RunListing { id, workflow, status, preview, .. }: RunListing) -> Self {
         let rest = Rest::Run { preview };
         Self { id, workflow: Some(workflow), status: status.as_str(), created_at: id.created_at(), rest }
     }

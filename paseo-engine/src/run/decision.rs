@@ -12,10 +12,12 @@ use super::state::{Request, Run};
 use super::turn::Turn;
 use crate::adapter::{Place, Snapshot};
 use crate::clock::Time;
+use crate::digest::Digest;
 use crate::error::Refusal;
 use crate::event::provider_of;
 use crate::people::People;
 use crate::status::{Outcome, RunStatus, StepStatus};
+use crate::store::Audience;
 use crate::view::{Ballot, Vote};
 
 const LONGEST_NOTE: usize = 64 * 1024;
@@ -276,6 +278,28 @@ impl Run {
         voters
     }
 
+    /// Whose ids the voters' names may be. A run by hand has no provider, but its workflow's `from_users` still do.
+    fn provider(&self) -> &str {
+        self.origin.event.as_ref().or(self.program.root().on.first()).map_or("", |event| provider_of(event))
+    }
+
+    /// The requester, if they may not vote.
+    fn barred(&self, request: &Request) -> Option<&String> {
+        self.origin.requester.as_ref().filter(|_| self.decision(request).is_some_and(|step| !step.allow_requester))
+    }
+
+    /// A hash of everything that [`check_voter`](Self::check_voter) reads of the open requests.
+    pub(crate) fn audience(&self) -> Option<Audience> {
+        (self.counts.asking > 0).then(|| {
+            let digest =
+                self.open_requests().fold(Digest::new("audience").bytes(self.provider()), |digest, (_, request)| {
+                    let voted: Vec<_> = request.votes.iter().map(|vote| &vote.person).collect();
+                    digest.json(&(self.voters(request), self.barred(request), voted))
+                });
+            Audience(i128::from_le_bytes(digest.finish()) as i64)
+        })
+    }
+
     /// The person behind `name`, if they may cast this vote.
     pub(super) fn check_voter<'a>(
         &self,
@@ -284,18 +308,15 @@ impl Run {
         name: &'a str,
         outcome: Outcome,
     ) -> Result<&'a str, Refusal> {
-        // A run by hand has no provider, but the workflow's `from_users` are still its provider's ids.
-        let provider =
-            self.origin.event.as_ref().or(self.program.root().on.first()).map_or("", |event| provider_of(event));
+        let provider = self.provider();
         let person = people.resolve_from(provider, name);
         let is_them = |other: &String| people.resolve_from(provider, other).to_lowercase() == person.to_lowercase();
         let voters = self.voters(request);
-        let no_requester = self.decision(request).is_some_and(|step| !step.allow_requester);
         if people.is_account(person) {
             Err(Refusal::ServiceAccount(person.to_owned()))
         } else if !voters.iter().any(is_them) {
             Err(Refusal::NotAVoter { person: person.to_owned(), voters })
-        } else if no_requester && self.origin.requester.iter().any(is_them) {
+        } else if self.barred(request).is_some_and(is_them) {
             Err(Refusal::Requester(person.to_owned()))
         } else if outcome == Outcome::Approve && request.votes.iter().any(|vote| is_them(&vote.person)) {
             Err(Refusal::AlreadyVoted(person.to_owned()))

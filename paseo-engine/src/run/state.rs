@@ -419,7 +419,7 @@ impl Run {
             status: self.status(),
             live: self.is_live() || !by_holder,
             busy,
-            asking: self.counts.asking > 0,
+            asking: self.audience(),
             // A busy run is in its holder's memory, so its deadlines need cost no writes.
             wake_at: if by_holder { self.next_wake().filter(|_| !busy) } else { Some(Time::default()) },
         }

@@ -208,13 +208,14 @@ impl Store for MemoryStore {
         let wanted = contents.runs.range(older_than(query.before)).rev().filter(|(_, run)| {
             query.workflow.as_ref().is_none_or(|workflow| *workflow == run.workflow)
                 && query.status.is_none_or(|status| status == run.journal.summary.status)
-                && (!query.asking || run.journal.summary.asking)
+                && (!query.asking || run.journal.summary.asking.is_some())
         });
         let listings = wanted.map(|(id, run)| RunListing {
             id: *id,
             workflow: run.workflow.clone(),
             status: run.journal.summary.status,
             preview: run.preview.clone(),
+            asking: run.journal.summary.asking,
         });
         Ok(listings.take(query.limit).collect())
     }

@@ -151,11 +151,16 @@ pub struct Summary {
     pub live: bool,
     /// Whether work is under way, which a new holder must take over at once.
     pub busy: bool,
-    /// Whether a person has been asked something.
-    pub asking: bool,
+    /// Who has been asked something, if anyone.
+    pub asking: Option<Audience>,
     /// When the holder must look at the run, if it would not know otherwise.
     pub wake_at: Option<Time>,
 }
+
+/// Stands for the people who can answer a run. It is a hash: the same people can answer all runs that share one, so an
+/// inbox passes over other people's runs without reading them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Audience(pub i64);
 
 /// An event, and the runs that it starts.
 #[derive(Debug, Clone)]
@@ -262,6 +267,9 @@ pub struct RunListing {
     pub status: RunStatus,
     /// The start of its prompt.
     pub preview: String,
+    /// As in its [`Summary`].
+    #[serde(skip)]
+    pub asking: Option<Audience>,
 }
 
 /// An event that started nothing, and why. Its text is not kept.

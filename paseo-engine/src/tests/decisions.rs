@@ -171,3 +171,17 @@ async fn parallel_decisions_are_apart_and_any_process_may_vote() {
     );
     assert_eq!(command_line.decide(run.id, "b", "mira", Outcome::Approve).await.status, RunStatus::Succeeded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_inbox_finds_its_few_runs_among_many_that_differ_only_in_who_may_vote() {
+    let host = Host::new(&review("approvals: 2")).await;
+    let mut runs = Vec::new();
+    for _ in 0..100 {
+        runs.push(host.go("").await.id);
+    }
+    for (index, &run) in runs.iter().enumerate() {
+        host.vote(run, approve(if index % 45 == 0 { "sam" } else { "mira" })).await.unwrap();
+    }
+    let inbox = host.inbox(Some("mira"), None, 5).await.unwrap();
+    assert_eq!(inbox.iter().map(|request| request.run).collect::<Vec<_>>(), [runs[90], runs[45], runs[0]]);
+}

@@ -216,7 +216,7 @@ struct Summaries {
     status: Vec<Option<&'static str>>,
     live: Vec<Option<bool>>,
     busy: Vec<Option<bool>>,
-    asking: Vec<Option<bool>>,
+    asking: Vec<Option<i64>>,
     wake_at: Vec<Option<i64>>,
 }
 
@@ -225,7 +225,7 @@ impl Summaries {
         self.status.push(summary.map(|summary| summary.status.as_str()));
         self.live.push(summary.map(|summary| summary.live));
         self.busy.push(summary.map(|summary| summary.busy));
-        self.asking.push(summary.map(|summary| summary.asking));
+        self.asking.push(summary.and_then(|summary| summary.asking).map(|audience| audience.0));
         self.wake_at.push(summary.and_then(|summary| summary.wake_at).map(time_column));
     }
 }

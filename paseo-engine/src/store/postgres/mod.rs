@@ -180,7 +180,7 @@ impl Store for PostgresStore {
         // Spelt out, since a partial index serves only a statement that is known to imply its condition.
         let status =
             query.status.map(RunStatus::as_str).map_or_else(String::new, |word| format!("AND status = '{word}'"));
-        let asking = if query.asking { "AND asking" } else { "" };
+        let asking = if query.asking { "AND asking IS NOT NULL" } else { "" };
         let (before, limit) = (upper_bound(&query.before), count_column(query.limit));
         let name = query.workflow.as_deref().map(str::as_bytes);
         let mut parameters: Vec<&(dyn ToSql + Sync)> = vec![&before, &limit];
@@ -189,7 +189,7 @@ impl Store for PostgresStore {
             "AND sha256(workflow) = sha256($3)"
         });
         let sql = format!(
-            "SELECT id, workflow, status, preview FROM paseo_runs WHERE id < $1 {status} {asking} {workflow}
+            "SELECT id, workflow, status, preview, asking FROM paseo_runs WHERE id < $1 {status} {asking} {workflow}
              ORDER BY id DESC LIMIT $2"
         );
         let read = |row: &Row| run_id(column(row, 0)?).map(|id| unless_damaged(id, rows::listing(id, row)));

@@ -6,7 +6,7 @@ use tokio_postgres::types::FromSql;
 use super::database::failure;
 use crate::id::RunId;
 use crate::store::columns::time_from_column;
-use crate::store::{RunListing, StoreError, Summary};
+use crate::store::{Audience, RunListing, StoreError, Summary};
 
 pub(super) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, StoreError> {
     row.try_get(index).map_err(failure)
@@ -26,7 +26,7 @@ pub(super) fn summary(row: &Row) -> Result<Summary, StoreError> {
         live: column::<Option<i64>>(row, 0)?.is_some(),
         status: column::<&str>(row, 1)?.parse().map_err(failure)?,
         busy: column(row, 2)?,
-        asking: column(row, 3)?,
+        asking: column::<Option<_>>(row, 3)?.map(Audience),
         wake_at: column::<Option<i64>>(row, 4)?.map(time_from_column),
     })
 }
@@ -34,5 +34,6 @@ pub(super) fn summary(row: &Row) -> Result<Summary, StoreError> {
 /// Reads a row of `id, workflow, status, preview`.
 pub(super) fn listing(id: RunId, row: &Row) -> Result<RunListing, StoreError> {
     let status = column::<&str>(row, 2)?.parse().map_err(failure)?;
-    Ok(RunListing { id, workflow: text(row, 1)?, status, preview: text(row, 3)? })
+    let asking = column::<Option<_>>(row, 4)?.map(Audience);
+    Ok(RunListing { id, workflow: text(row, 1)?, status, preview: text(row, 3)?, asking })
 }

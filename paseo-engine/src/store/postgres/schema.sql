@@ -18,7 +18,7 @@ CREATE TABLE paseo_runs (
     holder bigint,
     wake_at bigint,
     busy boolean NOT NULL,
-    asking boolean NOT NULL,
+    asking bigint,
     status text COLLATE "C" NOT NULL,
     workflow bytea NOT NULL,
     preview bytea NOT NULL
@@ -26,7 +26,7 @@ CREATE TABLE paseo_runs (
 
 CREATE INDEX paseo_runs_by_workflow ON paseo_runs (sha256(workflow), id);
 CREATE INDEX paseo_runs_by_status ON paseo_runs (status, id) WHERE status <> 'succeeded';
-CREATE INDEX paseo_runs_asking ON paseo_runs (id) WHERE asking;
+CREATE INDEX paseo_runs_asking ON paseo_runs (id) WHERE asking IS NOT NULL;
 CREATE INDEX paseo_runs_live ON paseo_runs (holder, wake_at) WHERE holder IS NOT NULL;
 
 CREATE TABLE paseo_commits (
@@ -58,9 +58,9 @@ CREATE FUNCTION paseo_write(
     keys bytea[],
     plan_digest bytea[], plan_body bytea[],
     run_id bytea[], run_workflow bytea[], run_preview bytea[], run_body bytea[],
-    run_status text[], run_live boolean[], run_busy boolean[], run_asking boolean[], run_wake_at bigint[],
+    run_status text[], run_live boolean[], run_busy boolean[], run_asking bigint[], run_wake_at bigint[],
     append_run bytea[], append_number bigint[], append_holder bigint[], append_body bytea[],
-    append_status text[], append_live boolean[], append_busy boolean[], append_asking boolean[], append_wake_at bigint[]
+    append_status text[], append_live boolean[], append_busy boolean[], append_asking bigint[], append_wake_at bigint[]
 ) RETURNS TABLE (item int, refusal text, earlier_runs bytea[]) LANGUAGE plpgsql AS $$
 DECLARE
     alive bigint[] := ARRAY(SELECT id FROM paseo_nodes);

@@ -12,7 +12,7 @@ use crate::status::RunStatus;
 use crate::store::columns::{
     count_column, holder_from_column, time_column, time_from_column, unless_damaged, upper_bound,
 };
-use crate::store::{DroppedEvent, Journal, RunListing, RunQuery, Summary};
+use crate::store::{Audience, DroppedEvent, Journal, RunListing, RunQuery, Summary};
 
 pub(super) const DUE: &str = "SELECT id FROM runs WHERE holder = ? AND wake_at <= ?";
 pub(super) const NEXT_HOLDER: &str = "SELECT holder FROM runs WHERE holder > ? ORDER BY holder LIMIT 1";
@@ -36,7 +36,7 @@ fn summary(row: &Row<'_>) -> Result<Summary> {
         live: row.get::<_, Option<i64>>(0)?.is_some(),
         status: status(row, 1)?,
         busy: row.get(2)?,
-        asking: row.get(3)?,
+        asking: row.get::<_, Option<_>>(3)?.map(Audience),
         wake_at: row.get::<_, Option<i64>>(4)?.map(time_from_column),
     })
 }
@@ -106,7 +106,7 @@ pub(super) fn plan(db: &Connection, digest: &str) -> Result<Option<Vec<u8>>> {
 pub(super) fn listing(query: &RunQuery) -> String {
     // The store gathers no statistics, so the index that is likely the smallest is named.
     let (index, condition) = match query {
-        RunQuery { asking: true, .. } => ("INDEXED BY runs_asking", "AND asking"),
+        RunQuery { asking: true, .. } => ("INDEXED BY runs_asking", "AND asking IS NOT NULL"),
         RunQuery { status: Some(status), .. } if *status != RunStatus::Succeeded => {
             ("INDEXED BY runs_by_status", "AND status <> 'succeeded' AND status = ?3")
         }
@@ -114,7 +114,7 @@ pub(super) fn listing(query: &RunQuery) -> String {
         _ => ("", ""),
     };
     format!(
-        "SELECT id, workflow, status, preview FROM runs {index}
+        "SELECT id, workflow, status, preview, asking FROM runs {index}
          WHERE id < ?1 AND (?2 IS NULL OR workflow = ?2) AND (?3 IS NULL OR status = ?3) {condition}
          ORDER BY id DESC LIMIT ?4"
     )
@@ -127,7 +127,8 @@ pub(super) fn runs(db: &Connection, query: &RunQuery) -> Result<Vec<RunListing>>
     let listings = runs.query_map(filter, |row| {
         let id = RunId::from_bytes(row.get(0)?);
         let read = || -> Result<_> {
-            Ok(RunListing { id, workflow: row.get(1)?, status: status(row, 2)?, preview: row.get(3)? })
+            let asking = row.get::<_, Option<_>>(4)?.map(Audience);
+            Ok(RunListing { id, workflow: row.get(1)?, status: status(row, 2)?, preview: row.get(3)?, asking })
         };
         Ok(unless_damaged(id, read()))
     })?;

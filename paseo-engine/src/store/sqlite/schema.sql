@@ -13,7 +13,7 @@ CREATE TABLE runs (
     holder INTEGER,
     status TEXT NOT NULL,
     busy INTEGER NOT NULL,
-    asking INTEGER NOT NULL,
+    asking INTEGER,
     wake_at INTEGER,
     workflow TEXT NOT NULL,
     preview TEXT NOT NULL
@@ -21,7 +21,7 @@ CREATE TABLE runs (
 
 CREATE INDEX runs_by_workflow ON runs (workflow, id);
 CREATE INDEX runs_by_status ON runs (status, id, workflow) WHERE status <> 'succeeded';
-CREATE INDEX runs_asking ON runs (id) WHERE asking;
+CREATE INDEX runs_asking ON runs (id) WHERE asking IS NOT NULL;
 CREATE INDEX runs_live ON runs (holder, wake_at) WHERE holder IS NOT NULL;
 
 -- `runs` is the ids of the event's runs, end to end.

@@ -188,7 +188,7 @@ async fn a_backup_made_under_load_is_a_store_without_nodes() {
 async fn lists_and_leases_do_not_scan_the_runs() {
     let (store, _, _folder) = open().await;
     let (node, other) = (store.join().await.unwrap(), store.join().await.unwrap());
-    let parked = Summary { asking: false, ..waiting_until(100) };
+    let parked = Summary { asking: None, ..waiting_until(100) };
     let rare = vec![new_run(0, "rare", ended(RunStatus::Failed)), new_run(1, "rare", waiting_until(1))];
     let common = (2..4000).map(|n| new_run(n, "common", if n % 2 == 0 { SUCCEEDED } else { parked }));
     store.admit(event(node, &[], common.chain(rare).collect())).await.unwrap();

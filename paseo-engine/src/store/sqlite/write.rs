@@ -163,7 +163,7 @@ impl<'a> Batch<'a> {
                     holder_column(live, Some(admission.holder.0)),
                     status.as_str(),
                     busy,
-                    asking,
+                    asking.map(|audience| audience.0),
                     wake_at.map(time_column),
                     run.workflow,
                     run.preview,
@@ -201,7 +201,15 @@ impl<'a> Batch<'a> {
                 "UPDATE OR FAIL runs
                  SET length = length + 1, head = ?, holder = ?, status = ?, busy = ?, asking = ?, wake_at = ?
                  WHERE id = ?",
-                params![head, holder, status.as_str(), busy, asking, wake_at.map(time_column), id],
+                params![
+                    head,
+                    holder,
+                    status.as_str(),
+                    busy,
+                    asking.map(|audience| audience.0),
+                    wake_at.map(time_column),
+                    id
+                ],
             )?;
             if holder == Some(NOBODY) {
                 self.report(Change::Orphans, None);

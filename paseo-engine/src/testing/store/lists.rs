@@ -8,8 +8,13 @@ use crate::store::{Admitted, RunListing, RunQuery};
 
 pub async fn runs_are_listed_newest_first_by_any_filter(here: &dyn Store, there: &dyn Store) -> Checked {
     let node = here.join().await?;
-    let summaries =
-        [RUNNING, waiting_until(5), SUCCEEDED, ended(RunStatus::Failed), Summary { asking: true, ..RUNNING }];
+    let summaries = [
+        RUNNING,
+        waiting_until(5),
+        SUCCEEDED,
+        ended(RunStatus::Failed),
+        Summary { asking: Some(crate::store::Audience(0)), ..RUNNING },
+    ];
     let run = |n: u64| new_run(n, ["a", "b"][n as usize % 2], summaries[n as usize % 5]);
     // Out of order, and filed under one state before they reach their last.
     for n in (0..30).map(|n| n * 7 % 30) {
@@ -26,12 +31,13 @@ pub async fn runs_are_listed_newest_first_by_any_filter(here: &dyn Store, there:
                     .map(run)
                     .filter(|run| workflow.is_none_or(|workflow| run.workflow == workflow))
                     .filter(|run| status.is_none_or(|status| run.summary.status == status))
-                    .filter(|run| run.summary.asking || !asking)
+                    .filter(|run| run.summary.asking.is_some() || !asking)
                     .map(|NewRun { id, workflow, preview, summary, .. }| RunListing {
                         id,
                         workflow,
                         status: summary.status,
                         preview,
+                        asking: summary.asking,
                     })
                     .take(limit)
                     .collect();

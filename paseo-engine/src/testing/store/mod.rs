@@ -103,16 +103,22 @@ pub mod cases {
 }
 
 pub(crate) const RUNNING: Summary =
-    Summary { status: RunStatus::Running, live: true, busy: true, asking: false, wake_at: None };
+    Summary { status: RunStatus::Running, live: true, busy: true, asking: None, wake_at: None };
 pub(crate) const SUCCEEDED: Summary = ended(RunStatus::Succeeded);
 
 pub(crate) const fn ended(status: RunStatus) -> Summary {
-    Summary { status, live: false, busy: false, asking: false, wake_at: None }
+    Summary { status, live: false, busy: false, asking: None, wake_at: None }
 }
 
 pub(crate) const fn waiting_until(millis: u64) -> Summary {
     let wake_at = Some(Time::from_millis(millis));
-    Summary { status: RunStatus::Waiting, live: true, busy: false, asking: true, wake_at }
+    Summary {
+        status: RunStatus::Waiting,
+        live: true,
+        busy: false,
+        asking: Some(crate::store::Audience(i64::MIN)),
+        wake_at,
+    }
 }
 
 /// The id of a run made `n` milliseconds after the epoch.
