@@ -12,8 +12,9 @@ use tokio::time::sleep;
 use super::people::{acknowledged, call};
 use super::world::{Host, World};
 use crate::{
-    Action, AdapterError, AgentExit, AgentRunner, Command, CommandOutput, Ending, Execution, Failure, FailureClass,
-    Identity, Launch, Machine, Metering, Notice, NoticeKind, Output, Place, Reply, RunId, Snapshot, Stop, Usage, Write,
+    Action, AdapterError, AgentExit, AgentRunner, Command, CommandOutput, Ending, Execution, ExecutionId, Failure,
+    FailureClass, Identity, Launch, Machine, Metering, Notice, NoticeKind, Output, Place, Reply, RunId, Snapshot, Stop,
+    Usage, Write,
 };
 
 /// What a service knows of an effect key.
@@ -32,10 +33,8 @@ impl Effect {
     }
 }
 
-/// An agent or command that is running. One whose host has died runs on until it is recovered.
-pub(super) struct Worker(Identity);
-
-struct Working(Arc<World>, u64);
+/// An agent or command runs until one node that attends to it sees it end. So it runs on if its host dies.
+struct Working(Arc<World>, ExecutionId);
 
 impl Drop for Working {
     fn drop(&mut self) {
@@ -60,26 +59,25 @@ impl Host {
         // What a deposed node starts before it has heard so cannot be prevented, only stopped.
         let trusted = self.0.is_trusted() && execution.signal().stop != Some(Stop::Shutdown);
         let exclusive = world.project.plan.workflow("main").unwrap().concurrency.is_some();
-        let serial = world.serial();
         world.check(|state| {
             let run = &state.audits.get(&new.run).ok_or("a run that is not stored launched something")?.replayed;
             let mut jobs = (0..).map_while(|job| run.find_job(crate::run::JobId(job)));
             ensure!(jobs.any(|job| job.execution == Some(new.id)), "{new:?} was launched before it was stored");
             let facts = &mut state.facts;
             ensure!(recovered || facts.launched.insert(new.id), "{new:?} was launched twice");
-            facts.workers.retain(|_, Worker(old)| old.id != new.id);
+            facts.workers.remove(&new.id);
             if !trusted {
                 return Ok(());
             }
-            for Worker(old) in facts.workers.values() {
+            for old in facts.workers.values() {
                 let same_step = (old.run, &old.step, old.item) == (new.run, &new.step, new.item);
                 ensure!(!same_step, "{new:?} began while {old:?} was running");
                 ensure!(!exclusive || old.run == new.run, "{new:?} began while {old:?} had the concurrency key");
             }
-            facts.workers.insert(serial, Worker(new.clone()));
+            facts.workers.insert(new.id, new.clone());
             Ok(())
         });
-        Working(world.clone(), serial)
+        Working(world.clone(), new.id)
     }
 
     /// Does `work` until it is told to stop, and then takes a while.

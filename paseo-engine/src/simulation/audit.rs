@@ -11,10 +11,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Verdict;
-use super::adapters::{Effect, Worker};
+use super::adapters::Effect;
 use crate::run::{Program, Run, read_origin};
 use crate::store::Summary;
-use crate::{Ballot, ExecutionId, RunId, RunView};
+use crate::{Ballot, ExecutionId, Identity, RunId, RunView};
 
 /// What has happened outside the engine.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(super) struct Facts {
     pub(super) ballots: BTreeMap<String, Ballot>,
     pub(super) effects: BTreeMap<String, Effect>,
     pub(super) launched: BTreeSet<ExecutionId>,
-    pub(super) workers: BTreeMap<u64, Worker>,
+    pub(super) workers: BTreeMap<ExecutionId, Identity>,
     /// The replies that have reached a conversation.
     pub(super) delivered: BTreeSet<(RunId, String)>,
     pub(super) told_ended: BTreeSet<RunId>,
