@@ -2,10 +2,12 @@
 
 use std::fmt::Write as _;
 use std::sync::Arc;
+use std::time::Duration;
 
 use paseo_config::{OutputGrant, Schema, Violation};
 use serde_json::{Map, Value, json};
 
+use crate::driver::Seen;
 use crate::engine::Engine;
 use crate::error::{Error, Refusal};
 use crate::execution::Execution;
@@ -16,6 +18,8 @@ const FINISH: &str = "finish_execution";
 const REPLY: &str = "reply";
 const LONGEST_REPLY: usize = 256 * 1024;
 const MOST_VIOLATIONS: usize = 50;
+/// The milliseconds between tries of a call that the store fails.
+const PAUSES: [u64; 7] = [100, 400, 1_000, 2_000, 4_000, 6_000, 6_500];
 
 /// A tool, as it is offered to an agent.
 #[derive(Debug, Clone, PartialEq)]
@@ -45,16 +49,16 @@ impl HubTools {
     pub(crate) async fn open(
         engine: &Engine,
         run: RunId,
-        find: impl Fn(&Run) -> Option<JobId> + Send + 'static,
+        find: impl Fn(&Run) -> Option<JobId> + Clone + Send + 'static,
     ) -> Result<Self, Error> {
         let owner = engine.clone();
-        let tools = engine.read(run, move |seen| {
+        let tools = move |seen: &Seen<'_>| {
             let job = find(seen.run).ok_or(Refusal::Unauthorized)?;
             let (_, step) = seen.run.live_agent(job)?;
             let (output, reply) = (step.process.output.clone(), seen.run.reply_grant(step).ok().flatten().cloned());
             Ok::<_, Refusal>(Self { engine: owner.clone(), run, job, output, reply, execution: seen.execution(job) })
-        });
-        Ok(tools.await??)
+        };
+        Ok(patiently(engine, move || engine.read(run, tools.clone())).await??)
     }
 
     /// Whether the step may reply to this run.
@@ -148,12 +152,29 @@ impl HubTools {
                 output
             }
         };
-        self.engine.input(self.run, Input::Finish(self.job, Arc::new(output)), |_, _| ()).await
+        let output = Arc::new(output);
+        patiently(&self.engine, || self.engine.input(self.run, Input::Finish(self.job, Arc::clone(&output)), |_, _| ()))
+            .await
     }
 
     fn touch(&self) {
         self.execution.iter().for_each(Execution::touch);
     }
+}
+
+/// Sits through a short failure of the store, such as a restart. An agent that is told of it may give up its result.
+async fn patiently<T, F>(engine: &Engine, mut call: impl FnMut() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    for pause in PAUSES {
+        match call().await {
+            Err(Error::Store(_)) => {}
+            answer => return answer,
+        }
+        engine.clock().sleep_until(engine.now() + Duration::from_millis(pause)).await;
+    }
+    call().await
 }
 
 fn tool(name: &'static str, description: String, argument: Option<(&str, Value)>) -> Tool {

@@ -24,7 +24,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admit::Catalogue;
-pub(crate) use self::mail::{Mailbox, Message};
+pub(crate) use self::mail::{Mailbox, Message, Seen};
 use self::timers::Timers;
 use crate::adapter::{Action, AgentRunner, Credentials, Machine, Output};
 use crate::clock::{Clock, Time};

@@ -152,6 +152,19 @@ async fn a_vote_that_lands_late_does_not_leave_its_run_standing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_result_outlasts_a_short_failure_of_the_store() {
+    let (store, (runner, mut agents)) = (Unreliable::default(), Puppets::new());
+    let engine = store.engine(ONE, |builder| builder.runner(runner)).await;
+    let run = engine.start(Start::new("main", "")).await.unwrap();
+    let agent = agents.recv().await.unwrap();
+    let tools = agent.execution.tools().await.unwrap();
+    *store.1.lock() = Faults { late: Some(minutes(60)), failing_reads: 3, ..Faults::default() };
+    tools.finish(None).await.unwrap();
+    drop(agent);
+    assert_eq!(engine.wait(run).await.unwrap().status, RunStatus::Succeeded);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_that_was_fenced_does_not_launch_an_execution_again() {
     let (store, script) = (Unreliable::default(), Script::new());
     script.agent("a", [Act::give_up().after(Duration::from_secs(5)), Act::finish()]);
