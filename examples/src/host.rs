@@ -7,10 +7,12 @@ use paseo_config::Plan;
 use paseo_engine::store::{PostgresStore, SqliteStore, Store};
 use paseo_engine::{Builder, Engine};
 use paseo_providers::connections::Connections;
+use paseo_providers::daemon::{self, Daemons};
 use paseo_providers::dry_run::DryRun;
 use paseo_providers::git::GitPush;
 use paseo_providers::local::Local;
 
+use crate::daemons::DaemonSteps;
 use crate::host_file::HostFile;
 use crate::options::{Options, StoreLocation};
 use crate::project::Project;
@@ -21,12 +23,16 @@ pub(crate) struct Host {
     pub(crate) file: HostFile,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) connections: Connections,
+    pub(crate) daemons: Daemons,
 }
 
 impl Host {
     pub(crate) async fn open(options: &Options) -> Result<Self> {
-        let (project, file) = (options.project()?, options.host_file()?);
-        Ok(Self { project, connections: file.connections(), file, store: open_store(options).await? })
+        let (project, file, store) = (options.project()?, options.host_file()?, open_store(options).await?);
+        let mut settings = daemon::Settings::default();
+        settings.public_url.clone_from(&file.public_url);
+        let daemons = Daemons::new(Arc::clone(&store), settings);
+        Ok(Self { project, connections: file.connections(), file, store, daemons })
     }
 
     /// A builder with every adapter that steps act through. Sources of events are for the caller to add.
@@ -37,12 +43,18 @@ impl Host {
             .people(self.file.people()?)
             .runner(local.clone())
             .machine(local)
+            .daemons(DaemonSteps::new(self.daemons.clone()))
             .action(GitPush::NAME, GitPush::new()))
     }
 
     /// An engine for one command, which drives only the runs that it is asked to.
     pub(crate) async fn engine(&self, plan: Plan) -> Result<Engine> {
-        Ok(self.builder(plan)?.adopt(false).start().await?)
+        Ok(self
+            .builder(plan)?
+            .daemons(DaemonSteps::new(self.daemons.clone()).with_stand_in())
+            .adopt(false)
+            .start()
+            .await?)
     }
 
     /// An engine that only looks at runs. Given `--store`, it needs no project.

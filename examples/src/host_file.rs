@@ -14,6 +14,7 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::options::STORE_VARIABLE;
+use crate::project::Project;
 use crate::secret;
 
 /// The host file's contents. Every key is optional, and an unknown one is an error.
@@ -33,6 +34,8 @@ pub(crate) struct HostFile {
     listen: Option<SocketAddr>,
     /// Where other machines reach `serve`.
     pub(crate) public_url: Option<Url>,
+    /// The folders at and under which subagents may be started.
+    trusted_projects: Vec<PathBuf>,
 
     #[serde(skip)]
     dir: PathBuf,
@@ -106,6 +109,14 @@ impl HostFile {
 
     pub(crate) fn site(&self) -> Site {
         self.public_url.clone().map_or_else(Site::default, Site::public)
+    }
+
+    pub(crate) fn trusts(&self, project: &Project) -> bool {
+        let resolve = |folder: &PathBuf| match folder.strip_prefix("~") {
+            Ok(rest) => etcetera::home_dir().ok()?.join(rest).canonicalize().ok(),
+            Err(_) => self.dir.join(folder).canonicalize().ok(),
+        };
+        self.trusted_projects.iter().filter_map(resolve).any(|folder| project.dir().starts_with(folder))
     }
 
     /// The environment variables that agents and commands must not inherit.

@@ -56,3 +56,10 @@ pub(crate) fn yaml(text: &str) -> Result<serde_yaml::Value> {
         }
     })
 }
+
+/// An argument such as `90s` or `1h30m`. A bare number is seconds, as for `sleep`.
+pub(crate) fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
+    let parse = || text.parse::<jiff::Span>()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?.try_into();
+    parse().map_err(|_: jiff::Error| "give a duration such as 30s, 2m or 1h")
+}

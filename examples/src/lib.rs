@@ -5,6 +5,7 @@
 
 mod commands;
 mod console;
+mod daemons;
 mod demo;
 mod exit;
 mod follow;

@@ -51,6 +51,21 @@ impl Options {
         }
     }
 
+    /// For commands that need no workflows: without a project, the current folder is one.
+    pub(crate) fn project_or_here(&self) -> Result<Project> {
+        self.project().or_else(|error| if self.dir.is_some() { Err(error) } else { Project::at(".".as_ref()) })
+    }
+
+    /// Makes another `paseo-flow` use the same project, store and host file. A store's URL stays out of its arguments.
+    pub(crate) fn pass_on(&self, command: &mut std::process::Command) {
+        for (flag, path) in [("--dir", &self.dir), ("--host", &self.host)] {
+            if let Some(path) = path {
+                command.arg(flag).arg(path);
+            }
+        }
+        command.envs(self.store.iter().map(|store| (STORE_VARIABLE, store)));
+    }
+
     pub(crate) fn host_file(&self) -> Result<HostFile> {
         match &self.host {
             Some(path) => HostFile::read(path),

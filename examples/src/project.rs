@@ -49,6 +49,11 @@ impl Project {
         &self.dir
     }
 
+    /// Whether it has the file that names agents.
+    pub(crate) fn has_hub_file(&self) -> bool {
+        ["hub.yml", "hub.yaml"].iter().any(|name| self.dir.join(".paseo").join(name).exists())
+    }
+
     /// Its workflows. If they do not load, the error is the problems as `check` prints them.
     pub(crate) fn plan(&self) -> Result<Plan> {
         Ok(Plan::load(&self.dir)?)

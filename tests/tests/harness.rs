@@ -13,9 +13,9 @@ use tempfile::{NamedTempFile, TempDir};
 
 /// All that a sandbox can run of this machine's programs. `paseo-flow` itself is left out on purpose.
 const TOOLS: &[&str] = &[
-    "basename", "bash", "cat", "chmod", "cp", "cut", "dirname", "echo", "env", "false", "git", "grep", "head", "ls",
-    "mkdir", "mv", "printf", "ps", "rm", "sed", "seq", "setsid", "sh", "sleep", "tail", "tee", "test", "touch", "tr",
-    "true", "uname", "wc", "yes",
+    "basename", "bash", "cat", "chmod", "cp", "cut", "date", "dirname", "echo", "env", "false", "git", "grep", "head",
+    "ls", "mkdir", "mv", "printf", "ps", "rm", "sed", "seq", "setsid", "sh", "sleep", "tail", "tee", "test", "touch",
+    "tr", "true", "uname", "wc", "yes",
 ];
 
 /// Long enough for a machine under heavy load. Only a failing test waits it out.
@@ -87,6 +87,8 @@ impl Sandbox {
         command.args(args).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         command.env("HOME", self.home()).env("PATH", self.root.join("bin")).env("TMPDIR", self.root.join("tmp"));
         command.env("SANDBOX", &self.root).env("GIT_CONFIG_NOSYSTEM", "1").env("TZ", "UTC");
+        // Without this, a step for a daemon would dial the default address, where a real one may listen.
+        command.env("PASEO_HOST", self.root.join("no-daemon.sock"));
         command
     }
 

@@ -4,6 +4,7 @@ mod activate;
 mod cancel;
 mod check;
 mod completions;
+mod daemon;
 mod decide;
 mod demo_agent;
 mod eval;
@@ -12,6 +13,7 @@ mod graph;
 mod import;
 mod inbox;
 mod init;
+mod loops;
 mod mcp;
 mod resume;
 mod retry;
@@ -20,6 +22,7 @@ mod runs;
 mod schema;
 mod serve;
 mod show;
+mod subagent;
 mod token;
 
 use anyhow::Result;
@@ -70,6 +73,9 @@ pub(crate) enum Command {
     Mcp(mcp::Args),
     Serve(serve::Args),
     Token(token::Args),
+    Loop(Box<loops::Args>),
+    Subagent(subagent::Args),
+    Daemon(daemon::Args),
     Completions(completions::Args),
     DemoAgent(demo_agent::Args),
 }
@@ -96,6 +102,9 @@ impl Command {
             Self::Mcp(args) => args.run(options).await,
             Self::Serve(args) => args.run(options).await,
             Self::Token(args) => args.run(options).await,
+            Self::Loop(args) => args.run(options).await,
+            Self::Subagent(args) => args.run(options).await,
+            Self::Daemon(args) => args.run(options).await,
             Self::Completions(args) => args.run(options),
             Self::DemoAgent(args) => args.run().await,
         }

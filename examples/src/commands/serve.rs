@@ -64,7 +64,9 @@ impl Args {
         }
         let api = Api::new(engine.clone()).site(site.clone()).project(project).metrics(metrics.clone());
         let app = api
+            .merge(host.daemons.admin_router(engine.clone()))
             .router()
+            .merge(host.daemons.router(engine.clone()))
             .merge(hub::router(engine.clone(), tools))
             .merge(host.connections.router(&engine))
             .merge(site.protect(console::router()));

@@ -16,9 +16,9 @@ use paseo_engine::store::StoreError;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Link;
 use super::roster::{Application, Standing, grants_execution};
 use super::session::Session;
+use super::{Link, Settings};
 
 const SOCKET_PATH: &str = "/api/daemons/socket";
 const PROTOCOL: &str = "x-paseo-session-protocol";
@@ -60,7 +60,7 @@ async fn enrol(
     if !application.is_well_formed() {
         return Err(MALFORMED);
     }
-    let socket_url = format!("{}{SOCKET_PATH}", origin(&link, &headers)?.replacen("http", "ws", 1));
+    let socket_url = format!("{}{SOCKET_PATH}", origin(&link.settings, &headers)?.replacen("http", "ws", 1));
     let (token, now) = (bearer(&headers)?, engine.now());
     // A stranger's request costs a read, and never a write.
     link.read_roster().await?.enrol(token, &application, now).ok_or(UNAUTHORIZED)?;
@@ -87,7 +87,7 @@ async fn connect(
         return Err(UNAUTHORIZED);
     }
     let negotiated = link.settings.negotiate && text(&headers, PROTOCOL) == Some("1");
-    let session = Session { origin: origin(&link, &headers)?, link, engine, daemon, negotiated };
+    let session = Session { origin: origin(&link.settings, &headers)?, link, engine, daemon, negotiated };
     let mut response = upgrade.read_buffer_size(16 << 10).on_upgrade(|stream| session.run(stream));
     if negotiated {
         response.headers_mut().insert(PROTOCOL, HeaderValue::from_static("1"));
@@ -136,16 +136,39 @@ fn bearer(headers: &HeaderMap) -> Result<&str, Refused> {
     crate::hub::bearer(headers).ok_or(Refused(StatusCode::BAD_REQUEST, "authorization_missing"))
 }
 
-/// The origin that the daemon dialled. It allows plain HTTP only on loopback.
-fn origin(link: &Link, headers: &HeaderMap) -> Result<String, Refused> {
-    if let Some(url) = &link.settings.public_url {
-        return Ok(url.origin().ascii_serialization());
-    }
+/// The origin that the daemon dialled: it refuses any other, and allows plain HTTP only on loopback.
+fn origin(settings: &Settings, headers: &HeaderMap) -> Result<String, Refused> {
     let host: Authority = text(headers, header::HOST.as_str()).and_then(|host| host.parse().ok()).ok_or(MALFORMED)?;
-    let scheme = if matches!(host.host(), "localhost" | "127.0.0.1" | "[::1]") { "http" } else { "https" };
-    Ok(format!("{scheme}://{host}"))
+    let loopback = matches!(host.host(), "localhost" | "127.0.0.1" | "[::1]");
+    let proxied = headers.keys().any(|name| name == header::FORWARDED || name.as_str().starts_with("x-forwarded-"));
+    Ok(match &settings.public_url {
+        Some(url) if proxied || !loopback => url.origin().ascii_serialization(),
+        _ => format!("{}://{host}", if loopback { "http" } else { "https" }),
+    })
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_daemon_is_answered_with_the_origin_that_it_dialled() {
+        let public = Some("https://flow.example.com/");
+        for (public_url, host, proxied, expected) in [
+            (None, "localhost:6780", false, "http://localhost:6780"),
+            (None, "box.example.com", true, "https://box.example.com"),
+            (public, "127.0.0.1:6780", false, "http://127.0.0.1:6780"),
+            (public, "127.0.0.1:6780", true, "https://flow.example.com"),
+            (public, "flow:6780", false, "https://flow.example.com"),
+        ] {
+            let settings = Settings { public_url: public_url.map(|url| url.parse().unwrap()), ..Settings::default() };
+            let headers = [("host", host)].into_iter().chain(proxied.then_some(("x-forwarded-proto", "https")));
+            let headers = headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+            assert_eq!(origin(&settings, &headers).ok().as_deref(), Some(expected));
+        }
+    }
 }

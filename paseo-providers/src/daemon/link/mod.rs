@@ -40,8 +40,8 @@ use super::checkouts::Checkouts;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The origin that daemons and their agents use, as through a proxy or tunnel. Without one, they are answered with
-    /// the name that they used.
+    /// The origin that daemons and their agents use, as through a proxy or tunnel. Without one, and when they dial
+    /// loopback directly, they are answered with the name that they used.
     pub public_url: Option<Url>,
     /// How often each socket is pinged: 15 seconds by default. One that is silent for three times as long is dead.
     pub keepalive: Duration,
