@@ -74,13 +74,13 @@ fn a_draft_that_was_edited_to_run_a_command_is_not_activated() {
 }
 
 /// An MCP client of `paseo-flow mcp`.
-struct Client {
+pub(crate) struct Client {
     server: Process,
     requests: usize,
 }
 
 impl Client {
-    fn connect(mut command: Command) -> Self {
+    pub(crate) fn connect(mut command: Command) -> Self {
         let mut client = Self { server: Process::spawn(command.stdin(Stdio::piped())), requests: 0 };
         let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
         assert_eq!(client.request("initialize", hello)["result"]["serverInfo"]["name"], "paseo-flow");
@@ -98,13 +98,14 @@ impl Client {
         eventually("an answer", || self.server.stdout().lines().nth(self.requests - 1)?.parse().ok())
     }
 
-    fn tools(&mut self) -> Vec<String> {
+    pub(crate) fn tools(&mut self, prefix: &str) -> Vec<String> {
         let listed = self.request("tools/list", json!({}));
-        listed["result"]["tools"].as_array().unwrap().iter().map(|tool| text(&tool["name"]).to_owned()).collect()
+        let names = listed["result"]["tools"].as_array().unwrap().iter().map(|tool| text(&tool["name"]).to_owned());
+        names.filter(|name| name.starts_with(prefix)).collect()
     }
 
     /// The result's structured content, or the text of its error.
-    fn call(&mut self, name: &str, arguments: Value) -> Result<Value, String> {
+    pub(crate) fn call(&mut self, name: &str, arguments: Value) -> Result<Value, String> {
         let answer = self.request("tools/call", json!({"name": name, "arguments": arguments}));
         match &answer["result"] {
             result if result["isError"] == false => Ok(result["structuredContent"].clone()),
@@ -123,7 +124,7 @@ fn a_persons_client_reads_their_inbox_and_votes_as_them() {
     assert_eq!(stranger.call("workflow_inbox", json!({})), Ok(json!({"requests": []})));
 
     let mut client = Client::connect(sandbox.command(&["mcp", "--as", "lead"]));
-    assert_eq!(client.tools(), ["workflow_propose", "workflow_inbox", "workflow_decide"]);
+    assert_eq!(client.tools("workflow_"), ["workflow_propose", "workflow_inbox", "workflow_decide"]);
     let request = client.call("workflow_inbox", json!({})).unwrap()["requests"][0].take();
     assert_eq!(request["title"], "Go?");
     let vote = json!({"run": request["run"], "step": "ok", "digest": request["digest"], "outcome": "approve"});
@@ -150,7 +151,7 @@ fn an_agents_client_may_propose_but_not_decide() {
     let mut command = sandbox.command(&["mcp", "--as", "lead"]);
     command.env("PASEO_EXECUTION_ID", "e1");
     let mut client = Client::connect(command);
-    assert_eq!(client.tools(), ["workflow_propose"]);
+    assert_eq!(client.tools("workflow_"), ["workflow_propose"]);
     let vote = json!({"run": request["run"], "step": "ok", "digest": request["digest"], "outcome": "approve"});
     assert!(client.call("workflow_decide", vote).unwrap_err().contains("no tool"));
     assert_eq!(sandbox.last_run()["status"], "waiting");

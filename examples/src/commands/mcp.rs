@@ -5,13 +5,14 @@ use paseo_config::{Loader, Plan};
 use paseo_providers::mcp::{Decisions, Proposals, Server};
 
 use super::import::Drafting;
+use super::subagent::Delegation;
 use crate::exit::Exit;
 use crate::host::{Host, using};
 use crate::operator::{As, os_user, require_person};
 use crate::options::Options;
 use crate::terminal;
 
-/// Serve your own MCP client on standard input and output: your inbox, your votes, and proposing workflows
+/// Serve your own MCP client on standard input and output: your inbox, your votes, subagents, and proposing workflows
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,8 +29,10 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) async fn run(self, options: &Options) -> Result<Exit> {
-        let proposals = Proposals::new(Loader::default(), options.project()?.dir(), self.drafting.resolve(options)?);
+        let proposals =
+            Proposals::new(Loader::default(), options.project_or_here()?.dir(), self.drafting.resolve(options)?);
         let server = Server::new("paseo-flow", env!("CARGO_PKG_VERSION")).with(proposals);
+        let server = server.with(Delegation::new(options)?);
         if let Err(refusal) = require_person("decide") {
             terminal::warning(refusal);
             server.serve_stdio().await?;

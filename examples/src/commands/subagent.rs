@@ -1,11 +1,12 @@
 //! `paseo-flow subagent`
 
 use anyhow::Result;
+use async_trait::async_trait;
 use paseo_mcp_client::{Error, List, Operation, Read, Run, Stop, StopMode, Subagents, Wait, WaitMode};
+use paseo_providers::mcp::{Tool, ToolError, Toolset};
 use serde_json::{Value, json};
 
 use crate::exit::Exit;
-use crate::host_file::HostFile;
 use crate::input;
 use crate::options::Options;
 use crate::project::Project;
@@ -128,7 +129,7 @@ impl Args {
             Action::Presets => Operation::Presets,
         };
         let only_id = matches!(operation, Operation::Run(_));
-        match perform(&options.host_file()?, &options.project_or_here()?, operation).await {
+        match Delegation::new(options)?.perform(operation).await {
             Ok(answer) if options.json => terminal::json(&answer),
             Ok(answer) if only_id => terminal::out(text(&answer["id"])),
             Ok(answer) => show(&answer),
@@ -144,8 +145,14 @@ impl Args {
     }
 }
 
+/// The subagents of the agent that this process runs in, for this command and for `mcp`.
+pub(super) struct Delegation {
+    project: Project,
+    trusted: bool,
+}
+
 /// Why an operation failed, with a code for programs.
-pub(crate) struct Refusal {
+struct Refusal {
     code: &'static str,
     message: String,
 }
@@ -156,17 +163,40 @@ impl std::fmt::Display for Refusal {
     }
 }
 
-/// What both this command and the tools of `mcp` call.
-pub(crate) async fn perform(host: &HostFile, project: &Project, operation: Operation) -> Result<Value, Refusal> {
-    let answer = async { Subagents::from_env()?.trusted(host.trusts(project)).perform(operation).await };
-    answer.await.map_err(|error| {
-        let mut message = error.to_string();
-        if matches!(error, Error::Untrusted) {
-            message +=
-                &format!(": its owner can add {} to `trusted_projects` in the host file", project.dir().display());
-        }
-        Refusal { code: error.code(), message }
-    })
+impl Delegation {
+    pub(super) fn new(options: &Options) -> Result<Self> {
+        let project = options.project_or_here()?;
+        Ok(Self { trusted: options.host_file()?.trusts(&project), project })
+    }
+
+    async fn perform(&self, operation: Operation) -> Result<Value, Refusal> {
+        let answer = async { Subagents::from_env()?.trusted(self.trusted).perform(operation).await };
+        answer.await.map_err(|error| {
+            let mut message = error.to_string();
+            if matches!(error, Error::Untrusted) {
+                let dir = self.project.dir().display();
+                message += &format!(": its owner can add {dir} to `trusted_projects` in the host file");
+            }
+            Refusal { code: error.code(), message }
+        })
+    }
+}
+
+#[async_trait]
+impl Toolset for Delegation {
+    fn tools(&self) -> Vec<Tool> {
+        let offer = |tool: paseo_mcp_client::Tool| Tool {
+            name: tool.name,
+            description: tool.description.into(),
+            input_schema: tool.input_schema,
+            read_only: !matches!(tool.name, "subagent_run" | "subagent_stop"),
+        };
+        Operation::tools().into_iter().map(offer).collect()
+    }
+
+    async fn call(&self, name: &str, arguments: Value) -> Result<Value, ToolError> {
+        self.perform(Operation::from_call(name, arguments)?).await.map_err(|refusal| refusal.to_string().into())
+    }
 }
 
 fn show(answer: &Value) {

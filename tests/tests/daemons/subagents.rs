@@ -57,3 +57,16 @@ fn separate_processes_start_eight_and_no_more() {
     let started = starts.into_iter().map(Process::wait).filter(|start| start.code == Some(0)).count();
     assert_eq!((started, machine.daemon.agents().len()), (8, 9));
 }
+
+#[test]
+fn the_tools_answer_as_the_commands_do() {
+    let machine = machine();
+    let mut client = crate::drafts::Client::connect(machine.command(&["mcp"]));
+    assert_eq!(client.tools("subagent_").len(), 6);
+    let id = client.call("subagent_run", json!({ "prompt": "look", "name": "scout" })).unwrap()["id"].take();
+    let waited = client.call("subagent_wait", json!({ "subagent_ids": [id] })).unwrap();
+    assert_eq!(waited["subagents"][0]["result"], "done: look");
+    assert_eq!(waited, machine.run(&["subagent", "wait", id.as_str().unwrap(), "--json"]).json());
+    let refusal = client.call("subagent_stop", json!({ "subagent_id": machine.agent })).unwrap_err();
+    assert!(refusal.contains("subagent_not_found"), "{refusal}");
+}
