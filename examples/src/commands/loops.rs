@@ -228,7 +228,7 @@ fn detach(run: RunId, folder: &Path, options: &Options) -> Result<Exit> {
         terminal::out(format_args!(
             "The loop is run {run}. Its first prompt comes when the agent is idle: end your turn."
         ));
-        terminal::out(format_args!("To stop it: paseo-flow cancel {run}"));
+        terminal::out(format_args!("To stop it: paseo-flow cancel {run} --dir {:?}", options.project()?.dir()));
     }
     Ok(Exit::Success)
 }

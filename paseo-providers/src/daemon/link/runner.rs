@@ -86,7 +86,10 @@ impl<'a> Step<'a> {
         let execution = self.execution;
         if self.recovering {
             let mut directory = self.link.directory.subscribe();
-            let read = directory.wait_for(|directory| directory.roster.is_some()).await.ok();
+            let read = tokio::select! {
+                read = directory.wait_for(|directory| directory.roster.is_some()) => read.ok(),
+                () = execution.engine().closed() => None,
+            };
             self.bound = read.and_then(|read| Some(read.roster.as_ref()?.daemons.get(self.name)?.id.clone()));
         }
         let ending = tokio::select! {
