@@ -38,6 +38,7 @@
 //! | Let agents propose workflows | [`Directive`], [`Draft`] |
 //! | Draw a workflow, or help an editor | [`graph`], [`json_schema`] |
 
+pub mod cases;
 mod catalogue;
 mod check;
 mod diagnostic;
@@ -47,6 +48,7 @@ mod graph;
 pub mod limits;
 mod load;
 mod plan;
+pub mod report;
 mod schema;
 mod sources;
 mod yaml;

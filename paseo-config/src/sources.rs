@@ -12,6 +12,7 @@ use crate::limits;
 use crate::yaml::to_yaml;
 
 pub(crate) const ROOT: &str = ".paseo";
+pub(crate) const TESTS: &str = ".paseo/tests/";
 pub(crate) const TRIGGERS: &str = ".paseo/triggers/";
 pub(crate) const WORKFLOWS: &str = ".paseo/workflows/";
 
@@ -57,10 +58,14 @@ impl Sources {
     ///
     /// Symbolic links inside it are never followed. A file that cannot be read is reported when it is checked.
     pub fn read(project_dir: impl AsRef<Path>) -> Self {
-        let project = project_dir.as_ref();
+        Self::read_only(project_dir.as_ref(), &READ_AT_ONCE)
+    }
+
+    /// Reads these files and folders of `.paseo/`.
+    pub(crate) fn read_only(project: &Path, names: &[&str]) -> Self {
         let mut sources = Self::unread(project);
         let mut pending: Vec<_> =
-            READ_AT_ONCE.iter().map(|name| (format!("{ROOT}/{name}"), project.join(ROOT).join(name))).collect();
+            names.iter().map(|name| (format!("{ROOT}/{name}"), project.join(ROOT).join(name))).collect();
         let (mut bytes, mut entries) = (0, 0);
         while let Some((path, on_disk)) = pending.pop() {
             let content = match on_disk.symlink_metadata() {
@@ -161,7 +166,7 @@ impl Sources {
         if bytes > limits::PROJECT_BYTES || self.files.len() > limits::FILES {
             return Some(Unreadable::ProjectTooLarge.file(ROOT));
         }
-        let folders = [ROOT, TRIGGERS, WORKFLOWS].map(|folder| folder.trim_end_matches('/'));
+        let folders = [ROOT, TESTS, TRIGGERS, WORKFLOWS].map(|folder| folder.trim_end_matches('/'));
         folders.into_iter().find_map(|folder| Some(self.files.get(folder)?.as_ref().err()?.file(folder)))
     }
 

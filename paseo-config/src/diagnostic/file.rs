@@ -71,7 +71,7 @@ impl File {
         let starts = self.line_starts();
         // The end of a file is shown as the end of its last line.
         let start = text.floor_char_boundary(span.start.min(text.trim_end().len()));
-        problem.line = starts.partition_point(|&line| line <= start);
+        problem.line = self.line_at(start);
         let line = starts[problem.line - 1]..starts.get(problem.line).map_or(text.len(), |next| next - 1);
         let end = text.floor_char_boundary(span.end.clamp(start, line.end));
         problem.column = text[line.start..start].chars().count() + 1;
@@ -90,6 +90,11 @@ impl File {
         // The parser often notices only on the next line.
         let above = || self.text[..here.start].lines().next_back().is_some_and(has_one).then(|| problem.line - 1);
         has_one(&self.text[here.clone()]).then_some(problem.line).or_else(above)
+    }
+
+    /// The line that a byte is on, from 1.
+    pub(crate) fn line_at(&self, at: usize) -> usize {
+        self.line_starts().partition_point(|&line| line <= at)
     }
 
     fn line_starts(&self) -> &[usize] {

@@ -108,6 +108,12 @@ pub(crate) fn duration(text: &str) -> Option<Duration> {
         .then(|| Duration::from_millis(digits.parse().unwrap_or(u64::MAX).saturating_mul(*millis)))
 }
 
+/// A duration of elapsed time as an author would write it.
+pub(crate) fn written_long(duration: Duration) -> String {
+    let days = duration.as_millis() / DAY.as_millis();
+    if days > 1 && days * DAY.as_millis() == duration.as_millis() { format!("{days}d") } else { written(duration) }
+}
+
 /// A duration of working time as an author would write it.
 pub(crate) fn written(duration: Duration) -> String {
     let millis = duration.as_millis() as u64;

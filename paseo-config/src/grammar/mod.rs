@@ -3,6 +3,7 @@
 //! One description serves twice: `check` holds documents to it, and `editor` writes it out as a JSON Schema, so the two
 //! cannot disagree. What a shape cannot say, such as whether a name exists, is left to lowering.
 
+pub(crate) mod cases;
 mod check;
 mod editor;
 pub(crate) mod files;

@@ -30,6 +30,20 @@ impl Arguments {
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Map<String, Value>, EvalError> {
         self.0.iter().map(|(name, argument)| Ok((name.clone(), argument.evaluate(scope)?))).collect()
     }
+
+    /// Every template in the argument with this name, at any depth.
+    pub(crate) fn templates(&self, name: &str) -> Vec<&Template> {
+        let (mut pending, mut templates) = (Vec::from_iter(self.0.get(name)), Vec::new());
+        while let Some(argument) = pending.pop() {
+            match argument {
+                Argument::Text(template) => templates.push(template),
+                Argument::List(items) => pending.extend(items),
+                Argument::Map(map) => pending.extend(map.0.values()),
+                Argument::Scalar(_) => {}
+            }
+        }
+        templates
+    }
 }
 
 impl Argument {

@@ -66,6 +66,22 @@ impl Plan {
         self.0.by_name.get(name).copied()
     }
 
+    /// The step that a run of `workflow` knows by `path`: an id or, inside calls, such as `review[2]/lint`. The item may
+    /// be left out, and only a step with `for_each` has one.
+    pub fn step(&self, workflow: &str, path: &str) -> Option<&Step> {
+        let (mut holder, mut found) = (Some(workflow), None);
+        for part in path.split('/') {
+            let (id, item) = part.split_once('[').map_or((part, None), |(id, item)| (id, Some(item)));
+            let workflow = self.workflow(holder?)?;
+            let step = *found.insert(&workflow.steps[workflow.step_index(id)?]);
+            if let Some(item) = item {
+                step.for_each.as_ref().zip(item.strip_suffix(']')?.parse::<u32>().ok())?;
+            }
+            holder = if let StepKind::Call(call) = &step.kind { Some(&call.workflow) } else { None };
+        }
+        found
+    }
+
     /// The named agents: the project's roster.
     pub fn agents(&self) -> &BTreeMap<String, Arc<Agent>> {
         &self.0.agents
@@ -77,6 +93,13 @@ impl Plan {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// A plan of workflows that were checked before, such as those that a run is pinned to. It has no roster.
+impl FromIterator<Arc<Workflow>> for Plan {
+    fn from_iter<I: IntoIterator<Item = Arc<Workflow>>>(workflows: I) -> Self {
+        Self::new(workflows.into_iter().collect(), BTreeMap::new(), BTreeMap::new())
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -84,6 +84,12 @@ impl Workflow {
         self.index().order.descendants(step)
     }
 
+    /// `step`, then the parallels around it from the inside out, for as long as they do not hold `other` too.
+    pub fn apart_from(&self, step: usize, other: usize) -> impl Iterator<Item = usize> {
+        let order = &self.index().order;
+        order.outwards(step).take_while(move |&outer| order.outwards(other).all(|own| own != outer))
+    }
+
     /// The workflow that each `call` step names. A name repeats if several steps call it.
     pub fn callees(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().filter_map(|step| match &step.kind {

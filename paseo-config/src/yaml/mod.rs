@@ -269,6 +269,11 @@ impl<'d> Node<'d> {
         })
     }
 
+    /// The line where it starts, from 1.
+    pub(crate) fn line(self) -> usize {
+        self.place().map_or(1, |place| self.file().line_at(place.value.start))
+    }
+
     /// The nodes from below the root down to this one, as written.
     fn route(self) -> Vec<Self> {
         let parent = |node: &Self| Some(Self { id: node.slot().parent, ..self });

@@ -1,0 +1,177 @@
+//! What a workflow can do that an earlier revision of it could not.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::text::{dollars, figure, why};
+use super::{Bound, WorkflowReport};
+use crate::grammar::lexical::written_long;
+use crate::plan::{FactRule, Senders, StepKind, Workflow};
+
+/// One piece of authority that was gained. It displays as a sentence.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Gain {
+    /// The step, unless it is the workflow as a whole that gained.
+    pub step: Option<String>,
+    /// What was gained.
+    pub text: String,
+}
+
+impl fmt::Display for Gain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.step {
+            Some(step) => write!(f, "`{step}`: {}", self.text),
+            None => f.write_str(&self.text),
+        }
+    }
+}
+
+/// A filter other than `from_users`.
+pub(super) struct Restriction {
+    key: String,
+    rule: FactRule,
+    values: Vec<String>,
+}
+
+impl Restriction {
+    pub(super) fn all(workflow: &Workflow, event: &str) -> Vec<Self> {
+        let filters = &workflow.filters;
+        let one = |key: &str, value: String| Self { key: key.to_owned(), rule: FactRule::Any, values: vec![value] };
+        let texts =
+            [("connection", &filters.connection), ("pattern", &filters.pattern), ("contains", &filters.contains)];
+        let facts = filters.facts.iter().filter(|filter| filter.events.iter().any(|name| name == event));
+        (texts.into_iter().filter_map(|(key, value)| Some(one(key, value.clone()?))))
+            .chain(facts.map(|filter| Self {
+                key: filter.key.clone(),
+                rule: filter.rule,
+                values: filter.values.clone(),
+            }))
+            .chain(
+                filters
+                    .inputs
+                    .iter()
+                    .map(|(name, value)| one(&format!("inputs.{name}"), paseo_expr::format(value).into())),
+            )
+            .collect()
+    }
+
+    /// Whether every event that passes this passes `other`.
+    fn implies(&self, other: &Self) -> bool {
+        let (fewer, more) = if self.rule == FactRule::Any { (self, other) } else { (other, self) };
+        (&self.key, self.rule) == (&other.key, other.rule)
+            && fewer.values.iter().all(|value| more.values.contains(value))
+    }
+}
+
+impl fmt::Display for Restriction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.key, self.values.join(", "))
+    }
+}
+
+type Revision<'a> = (&'a Workflow, &'a WorkflowReport);
+
+pub(super) fn between(then: Option<Revision<'_>>, now: Revision<'_>) -> Vec<Gain> {
+    let of_workflow = |text| Gain { step: None, text };
+    let Some(then) = then else { return vec![of_workflow("everything above: the workflow is new".to_owned())] };
+    let (before, after) = (&then.1.bounds, &now.1.bounds);
+    let mut texts = starters(then, now);
+    texts.extend(raised("agent launches", &before.launches, &after.launches, u64::to_string));
+    if after.working_time > before.working_time {
+        texts.push(format!(
+            "working time: {}, was {}",
+            written_long(after.working_time),
+            written_long(before.working_time)
+        ));
+    }
+    texts.extend(raised("elapsed time", &before.elapsed, &after.elapsed, |time| written_long(*time)));
+    texts.extend(raised("spend", &before.spend_usd, &after.spend_usd, dollars));
+    let mut gains: Vec<_> = texts.into_iter().map(of_workflow).collect();
+
+    let had: HashMap<_, _> = then.1.steps.iter().map(|step| (&step.id, &step.grants[..])).collect();
+    for step in &now.1.steps {
+        let had = had.get(&step.id).copied();
+        // A new decision only takes authority away.
+        if had.is_some() || step.kind != "decision" {
+            let new = step.grants.iter().filter(|grant| !had.unwrap_or_default().iter().any(|old| old.includes(grant)));
+            gains.extend(new.map(|grant| Gain { step: Some(step.id.clone()), text: grant.text.clone() }));
+        }
+    }
+    gains.extend(unguarded(then.0, now.0));
+    let mut exposed = HashMap::new();
+    exposed.extend(then.1.exposures.iter().map(|old| ((&old.step, &old.source), old)));
+    let is_new = |new: &&super::Exposure| {
+        (exposed.get(&(&new.step, &new.source)))
+            .is_none_or(|old| new.write_access && !old.write_access || new.credentials && !old.credentials)
+    };
+    gains.extend(now.1.exposures.iter().filter(is_new).map(|exposure| of_workflow(exposure.to_string())));
+    gains
+}
+
+fn starters(then: Revision<'_>, now: Revision<'_>) -> Vec<String> {
+    let mut texts = Vec::new();
+    for trigger in &now.1.triggers {
+        let event = &trigger.event;
+        let old = then.1.triggers.iter().find(|old| old.event == *event);
+        let newcomers = match (old.map(|old| &old.senders), &trigger.senders) {
+            (Some(None | Some(Senders::Anyone)), _) => Vec::new(),
+            (_, None) => vec!["the host"],
+            (_, Some(Senders::Anyone)) => vec!["anyone"],
+            (old, Some(Senders::Listed(senders))) => {
+                let known = |sender: &&String| matches!(old, Some(Some(Senders::Listed(old))) if old.contains(sender));
+                senders.iter().filter(|sender| !known(sender)).map(String::as_str).collect()
+            }
+        };
+        if !newcomers.is_empty() {
+            texts.push(format!("{} can start it with {event}", newcomers.join(", ")));
+        }
+        let kept = Restriction::all(now.0, event);
+        let lifted = Restriction::all(then.0, event).into_iter().filter(|old| !kept.iter().any(|new| new.implies(old)));
+        texts.extend(lifted.filter(|_| old.is_some()).map(|old| format!("{event} is no longer held to `{old}`")));
+    }
+    texts
+}
+
+fn raised<T: PartialOrd>(what: &str, then: &Bound<T>, now: &Bound<T>, show: impl Fn(&T) -> String) -> Vec<String> {
+    let Some(before) = &then.most else { return Vec::new() };
+    if now.most.is_none() {
+        return vec![format!("{what}: unbounded, was {}", figure(then, &show))];
+    }
+    let higher = now.most.as_ref().filter(|after| *after > before);
+    let new = now.unbounded.iter().filter(|new| then.unbounded.iter().all(|old| old.cause != new.cause));
+    (higher.map(|after| format!("{what}: at most {}, was {}", show(after), show(before))).into_iter())
+        .chain(new.map(|new| format!("{what}: unbounded {}", why(new))))
+        .collect()
+}
+
+/// The decisions that are gone, may now be skipped, or no longer hold back a step that they did.
+fn unguarded(then: &Workflow, now: &Workflow) -> Vec<Gain> {
+    fn held(workflow: &Workflow, decision: usize) -> std::collections::BTreeSet<&str> {
+        let outwards = std::iter::successors(Some(decision), |&inner| workflow.steps[inner].parent);
+        let waiting = outwards.flat_map(|outer| workflow.successors(outer));
+        let steps = waiting.flat_map(|&next| super::bounds::reset_by(workflow, next));
+        steps.map(|step| workflow.steps[step].id.as_str()).collect()
+    }
+    let is_decision = |workflow: &Workflow, index: usize| matches!(workflow.steps[index].kind, StepKind::Decision(_));
+    let mut gains = Vec::new();
+    for (before, old) in then.steps.iter().enumerate().filter(|(index, _)| is_decision(then, *index)) {
+        let mut gain = |text| gains.push(Gain { step: Some(old.id.clone()), text });
+        let Some(after) = now.step_index(&old.id).filter(|&index| is_decision(now, index)) else {
+            gain("this decision is no longer asked".to_owned());
+            continue;
+        };
+        let condition = now.steps[after].condition.as_ref().map(|condition| condition.as_str());
+        if let Some(condition) = condition.filter(|new| old.condition.as_ref().is_none_or(|old| old.as_str() != *new)) {
+            gain(format!("is asked only if {condition}"));
+        }
+        let (was_held, is_held) = (held(then, before), held(now, after));
+        let freed: Vec<_> = was_held.difference(&is_held).filter(|id| now.step_index(id).is_some()).collect();
+        if !freed.is_empty() {
+            gain(format!("no longer holds back {}", crate::diagnostic::listed(freed, "and")));
+        }
+    }
+    gains
+}
