@@ -40,7 +40,7 @@
 //! |---|---|
 //! | `sqlite`, `sqlite-bundled` (default) | `store::SqliteStore`, on the system's SQLite or on a copy that is built in |
 //! | `postgres` | `store::PostgresStore` |
-//! | `testing` | `testing`: scripted adapters, a virtual clock and the contract suites |
+//! | `testing` | `testing`: workflow tests, scripted adapters, a virtual clock and the contract suites |
 
 mod adapter;
 mod builder;

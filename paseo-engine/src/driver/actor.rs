@@ -359,7 +359,7 @@ impl Drop for Actor {
 }
 
 /// A journal that is damaged in a way that still parses may make the core panic. That must stop only its own run.
-fn guarded<T>(run: RunId, work: impl FnOnce() -> Result<T, String>) -> Result<T, Error> {
+pub(crate) fn guarded<T>(run: RunId, work: impl FnOnce() -> Result<T, String>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err("its journal contradicts itself".into()))
         .map_err(|problem| Error::Corrupt { run, problem })

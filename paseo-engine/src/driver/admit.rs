@@ -113,6 +113,11 @@ impl Engine {
     }
 
     pub(crate) async fn admit_start(&self, start: Start) -> Result<RunId, Error> {
+        self.admit_start_as(start, Origin::default()).await
+    }
+
+    /// `base` has what a start by hand lacks, for one that stands in for an event.
+    pub(crate) async fn admit_start_as(&self, start: Start, base: Origin) -> Result<RunId, Error> {
         let catalogue = Arc::clone(&self.shared.catalogue.borrow());
         let workflow = catalogue.plan.workflow(&start.workflow).ok_or_else(|| Error::UnknownWorkflow {
             name: start.workflow.clone(),
@@ -128,7 +133,7 @@ impl Engine {
             context: shallow(start.context)?.map(Arc::new),
             conversation: start.conversation,
             local: start.local,
-            ..Origin::default()
+            ..base
         };
         let candidate = self.candidate(&catalogue, workflow, origin, &start.message, invocation);
         let keys = start.key.map(|key| format!("start:{}:{key}", start.workflow)).into_iter().collect();

@@ -170,7 +170,7 @@ async fn run_agent(
     })?;
     let agent = Arc::clone(&launch.agent);
     if let Some(until) = engine.quota_ends(|| runner.quota(&agent)).filter(|_| !inherited) {
-        return Err(Failure::quota(format!("`{}` is paused until its quota is renewed", agent.provider), Some(until)));
+        return Err(Failure::quota(paused(&agent.provider), Some(until)));
     }
     if (!inherited || runner.survives_restart()) && secrets.needs_issuing() {
         launch.env = Box::pin(secrets.issue(execution)).await?;
@@ -202,6 +202,11 @@ async fn run_agent(
         _ => {}
     }
     Ok(JobResult::Agent(exit))
+}
+
+/// Why an agent was not launched at all.
+pub(crate) fn paused(provider: &str) -> String {
+    format!("`{provider}` is paused until its quota is renewed")
 }
 
 /// Keeps an execution's idle clock and grace. It completes only if the runner does not stop when it is told to.

@@ -26,6 +26,8 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::admit::Catalogue;
 pub(crate) use self::mail::{Mailbox, Message, Seen};
 use self::timers::Timers;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use self::{actor::guarded, execute::paused};
 use crate::adapter::{Action, AgentRunner, Credentials, Machine, Output};
 use crate::clock::{Clock, Time};
 use crate::digest::Digest;

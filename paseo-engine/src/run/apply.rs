@@ -15,12 +15,19 @@ use crate::status::{RunStatus, StepStatus};
 impl Run {
     /// Applies a stored commit.
     pub(crate) fn replay(&mut self, commit: &[u8]) -> Result<(), String> {
+        self.replay_watched(commit, |_, _| {})
+    }
+
+    /// The same, showing `watch` each entry with the run as it is before that.
+    pub(super) fn replay_watched(&mut self, commit: &[u8], mut watch: impl FnMut(&Self, &Entry)) -> Result<(), String> {
         let position = self.position;
         let damaged = |error| format!("commit {position}: {error}");
         let (header, entries) = read_header(commit).map_err(damaged)?;
         self.begin_commit(&header);
         for entry in serde_json::Deserializer::from_slice(entries).into_iter() {
-            self.apply(entry.map_err(damaged)?);
+            let entry = entry.map_err(damaged)?;
+            watch(self, &entry);
+            self.apply(entry);
         }
         // The holder had looked at everything that could move before it committed.
         if header.by != Author::Guest && !self.is_paused() {

@@ -139,11 +139,8 @@ impl Turn<'_> {
 
     /// Goes back to a write's decision, because what it approved has changed.
     pub(super) fn ask_again(&mut self, slot: SlotRef, step: &WriteStep) {
-        let steps = &self.run.workflow(slot.step().frame()).steps;
-        let outwards = |index| std::iter::successors(Some(index), |&inner: &usize| steps[inner].parent);
         // A decision inside a parallel is asked again with the whole parallel, unless the write is in there too.
-        let apart =
-            outwards(step.requires_decision).take_while(|&outer| outwards(slot.step().index()).all(|own| own != outer));
+        let apart = self.run.workflow(slot.step().frame()).apart_from(step.requires_decision, slot.step().index());
         let to = apart.last().unwrap_or(step.requires_decision) as u32;
         self.emit(Entry::Rewound(Box::new(Rewind { from: slot.step(), to, judgement: None })));
     }

@@ -10,6 +10,8 @@
 mod advance;
 mod apply;
 mod decision;
+#[cfg(any(test, feature = "testing"))]
+mod history;
 mod hub;
 mod input;
 mod journal;
@@ -24,6 +26,8 @@ mod settle;
 mod state;
 mod turn;
 
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use history::History;
 pub(crate) use input::{Answer, Input, JobResult, WriteResult, check_depth};
 pub(crate) use journal::{Ending, JobId, Lock, Origin, Piece, Report, SlotRef, Work, read_origin};
 pub(crate) use program::Program;

@@ -19,6 +19,7 @@ macro_rules! ensure {
 
 mod adapters;
 mod audit;
+mod bounds;
 mod people;
 mod store;
 mod workflows;
@@ -34,7 +35,8 @@ use fastrand::Rng;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use self::workflows::Project;
+pub(crate) use self::bounds::hold_to_report;
+pub(crate) use self::workflows::Project;
 use self::world::{Process, World};
 use crate::store::Store as _;
 use crate::{Outcome, RunId, RunStatus, StepStatus};
@@ -248,6 +250,9 @@ async fn conclude(world: &World, callers: Vec<JoinHandle<()>>) -> Verdict {
     for run in runs(world) {
         let journal = world.store.journal(run, u64::MAX).await.unwrap().unwrap();
         ensure!(!journal.summary.live, "run {run} has ended, and the index has {:?}", journal.summary);
+        let history = crate::run::History::read(&world.store, run).await.map_err(|error| error.to_string())?;
+        let report = paseo_config::report::Report::new(&world.project.plan);
+        hold_to_report(&history, &report.workflow("main").unwrap().bounds, false)?;
     }
     let state = world.state();
     ensure!(state.facts.workers.is_empty(), "an agent or command was left running");

@@ -16,15 +16,15 @@ agents:
 ";
 
 /// The workflow `main`, and `inner`, which it may call.
-pub(super) struct Project {
-    pub(super) plan: Plan,
-    pub(super) text: String,
+pub(crate) struct Project {
+    pub(crate) plan: Plan,
+    pub(crate) text: String,
     /// It is meant to be run many times at once.
     pub(super) crowded: bool,
 }
 
 impl Project {
-    pub(super) fn generate(seed: u64) -> Self {
+    pub(crate) fn generate(seed: u64) -> Self {
         let mut author = Author { random: Rng::with_seed(seed), steps: 0, may_call: false };
         let inner = author.workflow("inner", 3);
         author.may_call = true;
@@ -167,6 +167,7 @@ impl Author {
             let each = matches!(kind, "agent" | "command" | "call")
                 && self.maybe(&mut step, 3, "for_each", format!("steps.{judge}.outputs.items"));
             if each {
+                step["max_items"] = 3.into();
                 step["max_parallel"] = self.random.u8(1..=2).into();
             }
             self.maybe(&mut step, 8, "if", format!("steps.{judge}.outputs.ok == true"));

@@ -22,10 +22,14 @@
 //! # }
 //! ```
 
+mod act;
+mod cases;
 mod clock;
 pub mod runner;
 mod script;
 pub mod store;
 
+pub use act::Act;
+pub use cases::{CaseResult, Exported, Mismatch, Results, Unreached, assert_cases, export, run_cases};
 pub use clock::VirtualClock;
-pub use script::{Act, Record, Script};
+pub use script::{Record, Script};

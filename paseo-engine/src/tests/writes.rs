@@ -24,7 +24,7 @@ async fn a_write_happens_once_for_its_key_across_runs() {
     let (first, second) = tokio::join!(approved(&host, ""), approved(&host, ""));
     assert_eq!(
         (outputs(&first, "push"), outputs(&second, "push")),
-        (json!({ "key": "issue-8" }), json!({ "key": "issue-8" }))
+        (json!({ "branch": "fix" }), json!({ "branch": "fix" }))
     );
     let other = approved(&host, "branch=other").await;
     assert!(other.message.unwrap().contains("already used for other content"));

@@ -16,17 +16,17 @@
 //! # Ok(()) }
 //! ```
 
-mod adapters;
+mod acts;
 mod sample;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use paseo_config::{Plan, Step, StepKind};
+use paseo_config::{Plan, PromptBlock, Step, StepKind};
 use paseo_engine::store::MemoryStore;
+use paseo_engine::testing::Script;
 use paseo_engine::{
     Ballot, Clock, Engine, Error, Machine, Outcome, People, Refusal, RequestView, RunStatus, RunView, Start,
     StepStatus, StepView, SystemClock, Time, Update,
@@ -42,7 +42,7 @@ use tokio::sync::watch;
 /// | agent | its output; with no schema, its final message | an output made up from the schema |
 /// | command | its parsed output; with no schema, `{exit_code, stdout, stderr}` | likewise, or a silent success |
 /// | decision | an outcome, or `{outcome, note}` | approved |
-/// | write | the receipt of every write with its action | its own arguments |
+/// | write | its receipt | its own arguments |
 ///
 /// A step of a called workflow is `call/step`. Every pass and every item gets the same value.
 #[derive(Clone)]
@@ -86,7 +86,7 @@ impl DryRun {
                 None => Some(format!("`{}` has no such step", dry_run.workflow)),
                 Some(StepKind::Decision(_)) => Verdict::deserialize(value).err().map(|error| error.to_string()),
                 Some(StepKind::Command(step)) if step.process.output.is_none() => {
-                    adapters::command_output(value).err().map(|error| error.to_string())
+                    acts::command_output(value).err().map(|error| error.to_string())
                 }
                 Some(StepKind::Agent(_) | StepKind::Command(_) | StepKind::Write(_)) => None,
                 Some(kind) => Some(format!("a {} step works its own result out", kind.name())),
@@ -111,17 +111,23 @@ impl DryRun {
     ///
     /// If the engine cannot start.
     pub async fn engine(&self, people: People) -> Result<Engine, Error> {
-        let steps = self.plan.workflows().iter().flat_map(|workflow| &workflow.steps);
-        let mut receipts: BTreeMap<_, _> = steps.filter_map(|step| Some((action(step)?, None))).collect();
-        receipts.extend(self.outputs.iter().filter_map(|(id, value)| Some((action(self.step(id)?)?, Some(value)))));
-        let scripted = || adapters::Scripted(self.clone());
-        let builder =
-            Engine::builder(self.plan.clone(), MemoryStore::default()).people(people).clock(self.skipped.clone());
-        let mut builder = builder.runner(scripted()).daemons(scripted()).machine(scripted()).credentials(scripted());
-        for (action, receipt) in receipts {
-            builder = builder.action(action, adapters::Receipt(receipt.cloned()));
+        let (script, this) = (Script::new(), self.clone());
+        script.otherwise(move |name| {
+            this.step(name).map(|step| acts::act(name, step, this.value(name))).unwrap_or_default()
+        });
+        for step in self.plan.workflows().iter().flat_map(|workflow| &workflow.steps) {
+            let StepKind::Agent(step) = &step.kind else { continue };
+            for block in &step.prompt {
+                let PromptBlock::File(path) = block else { continue };
+                let text = match &self.files {
+                    Some(machine) => machine.read(path).await.ok(),
+                    None => Some(String::new()),
+                };
+                text.inspect(|text| _ = script.file(path, text));
+            }
         }
-        builder.start().await
+        let builder = |plan| Engine::builder(plan, MemoryStore::default()).people(people).clock(self.skipped.clone());
+        script.start(&self.plan, builder).await
     }
 
     /// Starts a run on an [`engine`](Self::engine) of this script, and sees it to its end.
@@ -188,14 +194,7 @@ impl DryRun {
 
     /// The step at a path such as `review[2]/lint`.
     fn step(&self, path: &str) -> Option<&Step> {
-        let mut workflow = Some(&self.workflow);
-        let mut found = None;
-        for id in ids(path) {
-            let current = self.plan.workflow(workflow?)?;
-            let step = found.insert(&current.steps[current.step_index(id)?]);
-            workflow = if let StepKind::Call(call) = &step.kind { Some(&call.workflow) } else { None };
-        }
-        found
+        self.plan.step(&self.workflow, path)
     }
 
     fn value(&self, path: &str) -> Option<&Value> {
@@ -210,10 +209,6 @@ impl std::fmt::Debug for DryRun {
             .field("outputs", &self.outputs)
             .finish_non_exhaustive()
     }
-}
-
-fn action(step: &Step) -> Option<&str> {
-    if let StepKind::Write(write) = &step.kind { Some(&write.action) } else { None }
 }
 
 fn ids(path: &str) -> impl Iterator<Item = &str> {
