@@ -17,6 +17,7 @@ mod options;
 mod presets;
 mod project;
 mod report;
+mod revision;
 mod run_argument;
 mod secret;
 mod terminal;

@@ -17,11 +17,17 @@ const HUB_PATHS: [&str; 2] = [".paseo/hub.yml", ".paseo/hub.yaml"];
 pub(crate) struct Preset {
     pub(crate) name: &'static str,
     text: &'static str,
+    /// Its file of test cases.
+    cases: &'static str,
 }
 
 macro_rules! presets {
     ($($name:literal),*) => {
-        &[$(Preset { name: $name, text: include_str!(concat!("../workflows/", $name, ".yml")) }),*]
+        &[$(Preset {
+            name: $name,
+            text: include_str!(concat!("../workflows/", $name, ".yml")),
+            cases: include_str!(concat!("../cases/", $name, ".yml")),
+        }),*]
     };
 }
 
@@ -96,11 +102,17 @@ impl Preset {
     /// Makes those changes to the project in `dir`, unless the result would not pass `check`.
     pub(crate) fn add_to(&self, dir: &Path) -> Result<Changes> {
         let mut sources = Sources::read(dir);
-        let changes = self.changes(&sources)?;
+        let mut changes = self.changes(&sources)?;
         if !changes.files.is_empty() {
             changes.files.iter().for_each(|(path, text)| sources.insert(path, text));
             let checked = Loader::default().check(&sources).into_result();
             checked.context("nothing was written, because the project would not load")?;
+            let cases = format!(".paseo/tests/{}.yml", self.name);
+            if dir.join(&cases).symlink_metadata().is_ok() {
+                changes.kept.push(cases)
+            } else {
+                changes.create(&cases, self.cases)
+            }
         }
         for (path, text) in &changes.files {
             let write = if changes.created.contains(path) { create } else { replace };
@@ -177,7 +189,7 @@ fn insert(hub: &str, section: &str, entry: &str) -> Option<String> {
     Some(lines.join(newline) + newline)
 }
 
-fn create(path: &Path, text: &str) -> Result<()> {
+pub(crate) fn create(path: &Path, text: &str) -> Result<()> {
     fs::create_dir_all(path.parent().context("it has no folder")?)?;
     Ok(fs::File::create_new(path)?.write_all(text.as_bytes())?)
 }

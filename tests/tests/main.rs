@@ -12,6 +12,7 @@ mod daemons;
 mod decisions;
 mod drafts;
 mod explain;
+mod foresight;
 mod github;
 mod harness;
 mod hub_workflows;

@@ -39,7 +39,7 @@ fn assert_clean(sandbox: &Sandbox) {
 fn the_repositorys_own_project_is_what_init_writes() {
     let sandbox = Sandbox::new();
     let created = sandbox.run(&["init", "--json"]).exits(0).json()["created"].clone();
-    assert_eq!(created, json!([".paseo/hub.yml", ".paseo/workflows/help.yml"]));
+    assert_eq!(created, json!([".paseo/hub.yml", ".paseo/workflows/help.yml", ".paseo/tests/help.yml"]));
     for path in created.as_array().unwrap().iter().map(text) {
         assert_eq!(sandbox.read(path), fs::read_to_string(repository().join(path)).unwrap(), "{path}");
     }
@@ -93,7 +93,7 @@ fn init_adds_to_an_existing_project_and_overwrites_nothing() {
     sandbox.write(".paseo/hub.yml", format!("{hub}agents:\r\n    coder: {{provider: codex}}"));
     let added = sandbox.run(&["init", "review-gate", "--json"]).exits(0).json();
     let expected = json!({
-        "created": [".paseo/workflows/review-gate.yml"],
+        "created": [".paseo/workflows/review-gate.yml", ".paseo/tests/review-gate.yml"],
         "inserted": ["agents.claude", "environments.branch"],
         "kept": ["agents.coder"],
     });

@@ -9,6 +9,7 @@ mod decide;
 mod demo_agent;
 mod eval;
 mod explain;
+mod export;
 mod graph;
 mod import;
 mod inbox;
@@ -23,6 +24,7 @@ mod schema;
 mod serve;
 mod show;
 mod subagent;
+mod test;
 mod token;
 
 use anyhow::Result;
@@ -56,6 +58,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Init(init::Args),
     Check(check::Args),
+    Test(test::Args),
     Eval(eval::Args),
     Explain(explain::Args),
     Graph(graph::Args),
@@ -63,6 +66,7 @@ pub(crate) enum Command {
     Run(run::Args),
     Runs(runs::Args),
     Show(show::Args),
+    Export(export::Args),
     Inbox(inbox::Args),
     Decide(decide::Args),
     Resume(resume::Args),
@@ -85,6 +89,7 @@ impl Command {
         match self {
             Self::Init(args) => args.run(options),
             Self::Check(args) => args.run(options),
+            Self::Test(args) => args.run(options),
             Self::Eval(args) => args.run(options),
             Self::Explain(args) => args.run(options),
             Self::Graph(args) => args.run(options),
@@ -92,6 +97,7 @@ impl Command {
             Self::Run(args) => args.run(options).await,
             Self::Runs(args) => args.run(options).await,
             Self::Show(args) => args.run(options).await,
+            Self::Export(args) => args.run(options).await,
             Self::Inbox(args) => args.run(options).await,
             Self::Decide(args) => args.run(options).await,
             Self::Resume(args) => args.run(options).await,

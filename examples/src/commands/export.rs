@@ -1,0 +1,48 @@
+//! `paseo-flow export`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use paseo_engine::testing;
+
+use crate::exit::Exit;
+use crate::host::{Host, using};
+use crate::options::Options;
+use crate::run_argument::RunArgument;
+use crate::{presets, terminal};
+
+/// Write a recorded run as a case for `test`
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  paseo-flow export last .paseo/tests/incident.yml
+  paseo-flow export last | less
+
+The case holds the run's prompts, results and replies. Read it before you commit it.")]
+pub(crate) struct Args {
+    /// A run's id, or `last`
+    run: RunArgument,
+
+    /// The file to create [default: print the case]
+    file: Option<PathBuf>,
+}
+
+impl Args {
+    pub(super) async fn run(self, options: &Options) -> Result<Exit> {
+        let reader = Host::reader(options).await?;
+        let export = async |engine: &_| Ok(testing::export(engine, self.run.resolve(engine).await?).await?);
+        let exported = using(reader, export).await?;
+        if let Some(file) = &self.file {
+            presets::create(file, &exported.yaml).with_context(|| format!("cannot create {}", file.display()))?;
+        }
+        options.print(&exported, || match &self.file {
+            Some(file) => format!("created {}", file.display()),
+            None => exported.yaml.strip_suffix('\n').unwrap_or(&exported.yaml).to_owned(),
+        });
+        if !exported.mismatches.is_empty() {
+            terminal::error("the case does not pass as it is: the run owed something to what a case does not have");
+            exported.mismatches.iter().for_each(terminal::err);
+        }
+        Ok(Exit::success_if(exported.mismatches.is_empty()))
+    }
+}
