@@ -65,8 +65,9 @@ impl Host {
             ensure!(jobs.any(|job| job.execution == Some(new.id)), "{new:?} was launched before it was stored");
             let facts = &mut state.facts;
             ensure!(recovered || facts.launched.insert(new.id), "{new:?} was launched twice");
-            facts.workers.remove(&new.id);
-            if !trusted {
+            // Recovering an execution that has ended does not bring it back.
+            let running = facts.workers.remove(&new.id).is_some() || !recovered;
+            if !trusted || !running {
                 return Ok(());
             }
             for old in facts.workers.values() {

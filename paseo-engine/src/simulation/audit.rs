@@ -208,6 +208,8 @@ impl Audit {
             "reported" => {
                 if let Some(cost) = body[1]["usage"]["cost_usd"].as_f64() {
                     let job = &mut self.jobs[number(&body[0])];
+                    // A deposed node's older report may come late.
+                    let cost = cost.max(job.cost);
                     let (more, (step, _)) = (cost - std::mem::replace(&mut job.cost, cost), job.slot.unwrap());
                     for (account, _) in self.budgets(step) {
                         *self.spent.entry(account).or_default() += more;
