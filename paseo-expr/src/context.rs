@@ -93,14 +93,22 @@ fn acyclic<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String
 }
 
 impl Step {
+    #[inline]
     fn get(&self, field: StepField) -> Result<&Value, Unavailable> {
         match (field, self.status.as_str()) {
             (StepField::Status, _) => Ok(&self.status),
             (StepField::Previous, _) => Ok(&self.previous),
             (StepField::Outputs, Some("succeeded")) => Ok(&self.output),
             (StepField::Text, Some("succeeded")) => Ok(&self.text),
-            (_, Some("skipped")) => Err(Unavailable::Skipped),
-            _ => Err(Unavailable::Other(format!("the step has not succeeded (its status is {})", self.status))),
+            _ => Err(self.without_result()),
+        }
+    }
+
+    #[cold]
+    fn without_result(&self) -> Unavailable {
+        match self.status.as_str() {
+            Some("skipped") => Unavailable::Skipped,
+            _ => Unavailable::Other(format!("the step has not succeeded (its status is {})", self.status)),
         }
     }
 }

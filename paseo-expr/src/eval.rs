@@ -1,4 +1,4 @@
-//! Evaluation. Results and recoverable failures borrow from the tree and the scope, so a condition allocates nothing.
+//! Evaluation. Results and recoverable failures borrow from the tree and the scope, so a comparison allocates nothing.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -38,12 +38,10 @@ pub enum Unavailable {
     Other(String),
 }
 
-/// A value during evaluation.
+/// A value during evaluation. It is two words, so that passing and dropping one costs next to nothing.
 #[derive(Clone)]
 pub(crate) enum Held<'a> {
     Borrowed(&'a Value),
-    Owned(Value),
-    /// The result of one of the `values`, which many readers may hold.
     Shared(Rc<Value>),
 }
 
@@ -53,26 +51,26 @@ impl<'a> Held<'a> {
         Self::Borrowed(if flag { &Value::Bool(true) } else { &Value::Bool(false) })
     }
 
+    fn owned(value: Value) -> Self {
+        match value {
+            Value::Bool(flag) => Self::bool(flag),
+            value => Self::Shared(Rc::new(value)),
+        }
+    }
+
     /// A part of this value, copied only if the whole is not borrowed.
     #[inline]
     fn part(&self, select: impl FnOnce(&Value) -> Option<&Value>) -> Option<Self> {
         match self {
             Self::Borrowed(value) => select(value).map(Self::Borrowed),
-            _ => select(self).cloned().map(Self::Owned),
+            Self::Shared(value) => select(value).cloned().map(Self::owned),
         }
     }
 
-    fn shared(self) -> Self {
-        match self {
-            Self::Owned(value) => Self::Shared(Rc::new(value)),
-            other => other,
-        }
-    }
-
+    #[inline]
     pub(crate) fn into_cow(self) -> Cow<'a, Value> {
         match self {
             Self::Borrowed(value) => Cow::Borrowed(value),
-            Self::Owned(value) => Cow::Owned(value),
             Self::Shared(value) => Cow::Owned(Rc::unwrap_or_clone(value)),
         }
     }
@@ -85,7 +83,6 @@ impl Deref for Held<'_> {
     fn deref(&self) -> &Value {
         match self {
             Self::Borrowed(value) => value,
-            Self::Owned(value) => value,
             Self::Shared(value) => value,
         }
     }
@@ -161,7 +158,8 @@ const SHORT_VALUE_BYTES: usize = 256;
 /// One evaluation of an expression, or of all the markers of a template.
 pub(crate) struct Evaluator<'a> {
     scope: &'a dyn Scope,
-    values: BTreeMap<&'a str, Outcome<'a>>,
+    /// Absent until needed: dropping even an empty map is a call, which would be a good part of a short evaluation.
+    values: Option<BTreeMap<&'a str, Outcome<'a>>>,
     /// The bytes of text that functions may still build.
     room: usize,
 }
@@ -169,7 +167,7 @@ pub(crate) struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     #[inline]
     pub(crate) fn new(scope: &'a dyn Scope) -> Self {
-        Self { scope, values: BTreeMap::new(), room: MAX_RENDERED_BYTES }
+        Self { scope, values: None, room: MAX_RENDERED_BYTES }
     }
 
     // Inlined into each operator, so that literals and paths cost no call of their own.
@@ -193,12 +191,13 @@ impl<'a> Evaluator<'a> {
 
     #[inline(never)]
     fn select(&mut self, op: BinaryOp, left: &'a Node, right: &'a Node) -> Outcome<'a> {
-        let outcome = self.eval(left);
-        let settled = match &outcome {
-            Ok(value) => op.keeps(value),
-            Err(fault) => op != BinaryOp::Coalesce || matches!(fault, Fault::Fatal(_)),
-        };
-        if settled { outcome } else { self.eval(right) }
+        match self.eval(left) {
+            Ok(value) if op.keeps(&value) => return Ok(value),
+            Ok(value) => drop(value),
+            Err(fault) if op != BinaryOp::Coalesce || matches!(fault, Fault::Fatal(_)) => return Err(fault),
+            Err(fault) => drop(fault),
+        }
+        self.eval(right)
     }
 
     #[inline(never)]
@@ -221,32 +220,31 @@ impl<'a> Evaluator<'a> {
         let subject = self.eval(&args[0])?;
         let second = args.get(1).map(|arg| self.eval(arg)).transpose()?;
         match function.apply(&subject, second.as_deref(), &mut self.room) {
-            Ok(value) => Ok(Held::Owned(value)),
+            Ok(value) => Ok(Held::owned(value)),
             Err(refusal) => Err(Fault::refused(refusal, function.name(), node, [Some(&subject), second.as_deref()])),
         }
     }
 
+    #[inline]
     fn read(&mut self, path: &'a Path) -> Outcome<'a> {
-        let root = match &path.root {
-            Root::Value(name) => self.value(path, name)?,
+        match &path.root {
+            Root::Value(name) => inside(self.value(path, name)?, path),
             root => match self.scope.get(root) {
-                Ok(Cow::Borrowed(value)) => {
-                    return path.walk(value).map(Held::Borrowed).ok_or_else(|| no_segment(path, value));
-                }
-                Ok(Cow::Owned(value)) => Held::Owned(value),
-                Err(Unavailable::Skipped) => return Err(Fault::Skipped(path)),
-                Err(Unavailable::Other(reason)) => return Err(Fault::unavailable(path, reason)),
+                Ok(Cow::Borrowed(value)) => path.walk(value).map(Held::Borrowed).ok_or_else(|| no_segment(path, value)),
+                Ok(Cow::Owned(value)) => inside(Held::owned(value), path),
+                Err(Unavailable::Skipped) => Err(Fault::Skipped(path)),
+                Err(Unavailable::Other(reason)) => Err(Fault::unavailable(path, reason)),
             },
-        };
-        if path.segments.is_empty() {
-            return Ok(root);
         }
-        root.part(|root| path.walk(root)).ok_or_else(|| no_segment(path, &root))
+    }
+
+    fn remembered(&self, name: &str) -> Option<&Outcome<'a>> {
+        self.values.as_ref()?.get(name)
     }
 
     #[inline(never)]
     fn value(&mut self, path: &'a Path, name: &'a str) -> Outcome<'a> {
-        if let Some(outcome) = self.values.get(name) {
+        if let Some(outcome) = self.remembered(name) {
             return outcome.clone();
         }
         let scope = self.scope;
@@ -256,17 +254,25 @@ impl<'a> Evaluator<'a> {
             }
             _ => {}
         }
-        let order = values::in_order(name, |name| scope.value(name), |name| self.values.contains_key(name))
+        let order = values::in_order(name, |name| scope.value(name), |name| self.remembered(name).is_some())
             .map_err(|names| Fault::fatal(EvalError::Cycle { names }))?;
         for (name, expr) in order {
-            let outcome = self.eval(expr.node()).map(Held::shared);
-            self.values.insert(name, outcome);
+            let outcome = self.eval(expr.node());
+            self.values.get_or_insert_default().insert(name, outcome);
         }
-        self.values
-            .get(name)
+        self.remembered(name)
             .cloned()
             .unwrap_or_else(|| Err(Fault::unavailable(path, "no such value is defined".into())))
     }
+}
+
+/// What the segments of `path` lead to from its root.
+#[inline(never)]
+fn inside<'a>(root: Held<'a>, path: &'a Path) -> Outcome<'a> {
+    if path.segments.is_empty() {
+        return Ok(root);
+    }
+    root.part(|root| path.walk(root)).ok_or_else(|| no_segment(path, &root))
 }
 
 /// Finds where a walk that failed stopped.

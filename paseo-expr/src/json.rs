@@ -21,11 +21,20 @@ pub fn truthy(value: &Value) -> bool {
 }
 
 /// The `==` operator: deep and without coercion. Numbers compare by value, and the order of keys does not count.
+#[inline]
 pub fn equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
-        (Value::Null, Value::Null) => true,
+        (Value::Null, other) | (other, Value::Null) => other.is_null(),
         (Value::Bool(a), Value::Bool(b)) => a == b,
         (Value::String(a), Value::String(b)) => a == b,
+        _ => equal_deeply(left, right),
+    }
+}
+
+/// Apart from [`equal`], because recursion would keep the common cases from being inlined.
+#[inline(never)]
+fn equal_deeply(left: &Value, right: &Value) -> bool {
+    match (left, right) {
         (Value::Number(a), Value::Number(b)) => compare(a, b) == Some(Ordering::Equal),
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b)),
         (Value::Object(a), Value::Object(b)) => {
