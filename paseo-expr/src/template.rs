@@ -37,6 +37,8 @@ const TYPICAL_VALUE_BYTES: usize = 16;
 impl Template {
     /// Parses a template. `${{ '${{' }}` and `${{ '$<<' }}` are the way to write an opener, and count as text.
     ///
+    /// Paseo Hub knows only `${{`, so a `$<<` that opens no valid expression and names no data is text too.
+    ///
     /// # Errors
     ///
     /// A marker is empty, is not closed, or holds no valid expression.
@@ -45,7 +47,15 @@ impl Template {
         let mut done = 0;
         while let Some((start, marker)) = Marker::find(source, done) {
             push_text(&mut parts, &source[done..start]);
-            let expr = parse::marker(source, start, marker)?;
+            let expr = match parse::marker(source, start, marker) {
+                Ok(expr) => expr,
+                Err(_) if marker.is_prose(&source[start..]) => {
+                    push_text(&mut parts, marker.open);
+                    done = start + marker.open.len();
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             done = expr.span().end;
             match escaped_opener(&expr) {
                 Some(opener) => push_text(&mut parts, opener),

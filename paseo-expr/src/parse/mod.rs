@@ -33,6 +33,15 @@ impl Marker {
         let mut dollars = source[from..].match_indices('$').map(|(offset, _)| from + offset);
         dollars.find_map(|at| Some((at, Self::opening(&source.as_bytes()[at..])?)))
     }
+
+    /// Whether `text`, which starts with this opener and does not parse, was never meant as a marker.
+    pub(crate) fn is_prose(self, text: &str) -> bool {
+        let rest = &text[self.open.len()..];
+        let rest = &rest[..Self::find(rest, 0).map_or(rest.len(), |(next, _)| next)];
+        let line = rest.trim_start().lines().next().unwrap_or_default();
+        let inside = line.split(self.close).next().unwrap_or(line);
+        self.open == "$<<" && !line.starts_with(self.close) && !roots::names_data(inside)
+    }
 }
 
 /// Parses a whole text as one expression, bare or in a marker.

@@ -3,6 +3,7 @@
 use std::vec;
 
 use super::explain::{alternatives, nearest, suggest};
+use crate::path::is_name_char;
 use crate::{Function, Key, LoopField, Path, Root, Segment, Span, StepField, SyntaxError};
 
 const NAMESPACES: [&str; 3] = ["paseo", "steps", "values"];
@@ -35,6 +36,18 @@ pub(super) fn path(head: &str, segments: Vec<Segment>, span: Span) -> Result<Pat
         }
     }
     Ok(Path { root, segments, span, name_span })
+}
+
+/// Whether text that does not parse has a path in it, or a slip for one.
+pub(super) fn names_data(text: &str) -> bool {
+    let is_head = |word| nearest(word, &NAMESPACES).or_else(|| nearest(word, &PASEO)).is_some();
+    let mut words = text.split(|c| !is_name_char(c) && c != '.' && c != '[');
+    PASEO.contains(&text.trim())
+        || words.any(|word| {
+            word.split_once(['.', '[']).is_some_and(|(head, rest)| {
+                head.len() < 16 && is_head(head) && (!rest.is_empty() || word.ends_with('['))
+            })
+        })
 }
 
 fn unknown_head(head: &str, alone: bool) -> String {

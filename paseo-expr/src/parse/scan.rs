@@ -69,6 +69,8 @@ pub(super) fn extent(source: &str, start: usize, marker: Option<Marker>) -> Resu
                     _ => error(at, 1, format!("this `{}` closes nothing; remove it", char::from(stray))),
                 };
             }
+            // Stopping here keeps a template of many `$<<\"`, which are text, from being read to its end for each.
+            b'\\' => return error(at, 1, "a backslash can only be used inside a string; remove it".into()),
             _ => {}
         }
         at += 1;

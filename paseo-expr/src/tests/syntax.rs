@@ -81,6 +81,29 @@ fn templates_tell_their_shape() {
     assert_eq!(tags.render(&Context::default()).unwrap(), "<1> $2 {3}");
 }
 
+#[test]
+fn an_angle_opener_that_names_no_data_is_text() {
+    let context: Context = serde_json::from_value(serde_json::json!({"prompt": "hi"})).unwrap();
+    let flood = "$<<\\\"".repeat(50_000);
+    for prose in [
+        "costs $<<5*3=15>>15",
+        "cat $<<< 'x'",
+        "$<<amount>>",
+        "$<<order.total>>",
+        "$<<",
+        "$<< it's in the steps.",
+        &flood,
+    ] {
+        let template = Template::parse(&format!("{prose} ${{{{ paseo.prompt }}}} $<< paseo.prompt >>")).unwrap();
+        assert_eq!(template.render(&context).unwrap(), format!("{prose} hi hi"));
+    }
+    for slip in
+        ["paseo.promt >>", "pasoe.prompt >>", "inputs.a >>", "prompt >>", "\n values.a", "lenght(steps['a'].text) >>"]
+    {
+        assert!(Template::parse(&format!("$<< {slip}")).is_err(), "{slip}");
+    }
+}
+
 fn underlined(source: &str, error: &SyntaxError, out: &mut String) {
     let (before, width) = (source[..error.span.start].chars().count(), source[error.span.range()].chars().count());
     writeln!(out, "{source}\n{}{} {error}", " ".repeat(before), "^".repeat(width.max(1))).unwrap();
@@ -145,7 +168,14 @@ fromJSON('1')
 length(1, 2)
 ${{ true }} && ${{ true }}
 true && ${{ true }}"#;
-    let templates = ["a ${{ }} b", "a ${{ 1 } b", "a $<< 1 }} b", "${{ 1 and ${{ 2 }}", "${{ 1 so it's", "$<< (1 >>"];
+    let templates = [
+        "a ${{ }} b",
+        "a ${{ 1 } b",
+        "a $<< paseo.prompt }} b",
+        "${{ 1 and ${{ 2 }}",
+        "${{ 1 so it's",
+        "$<< (values.a >>",
+    ];
     let mut out = String::new();
     for source in expressions.lines().chain(["1\u{a0}== 1"]) {
         underlined(source, &Expr::parse(source).unwrap_err(), &mut out);
