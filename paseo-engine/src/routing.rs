@@ -178,7 +178,9 @@ fn clues(filters: &Filters, event: &str) -> Vec<(Clue, Vec<String>)> {
             clues.push((Clue::Fact(filter.fact.clone()), folded(&filter.values)));
         }
     }
-    if let Some(marker) = filters.pattern.as_ref().or(filters.contains.as_ref()) {
+    let bound = |key| filters.binds(key, event);
+    let pattern = filters.pattern.as_ref().filter(|_| bound("pattern"));
+    if let Some(marker) = pattern.or(filters.contains.as_ref().filter(|_| bound("contains"))) {
         clues.push((Clue::Opening, vec![fold(first_word(marker))]));
     }
     clues
@@ -237,6 +239,11 @@ fn listens(workflow: &Workflow, event: &Event) -> bool {
     workflow.on.iter().any(|name| event.names.contains(name))
 }
 
+/// The value of `connection`, `pattern` or `contains`, unless the event is of a kind that it does not apply to.
+fn binding<'a>(key: &str, value: Option<&'a str>, workflow: &Workflow, event: &Event) -> Option<&'a str> {
+    value.filter(|_| workflow.on.iter().any(|name| event.names.contains(name) && workflow.filters.binds(key, name)))
+}
+
 fn judge<'a>(workflow: &'a Workflow, event: &'a Event) -> Result<Result<Invocation, InputError>, Objection<'a>> {
     let filters = &workflow.filters;
     if !listens(workflow, event) {
@@ -251,7 +258,8 @@ fn judge<'a>(workflow: &'a Workflow, event: &'a Event) -> Result<Result<Invocati
     if let Some((_, why)) = &event.refused {
         return Err(Objection::Refused(why));
     }
-    if let Some(slug) = filters.connection.as_ref().filter(|slug| event.connection.as_ref() != Some(slug)) {
+    let connection = binding("connection", filters.connection.as_deref(), workflow, event);
+    if let Some(slug) = connection.filter(|&slug| event.connection.as_deref() != Some(slug)) {
         return Err(Objection::Connection(slug));
     }
     if let Senders::Listed(senders) = &filters.from_users
@@ -271,7 +279,7 @@ fn judge<'a>(workflow: &'a Workflow, event: &'a Event) -> Result<Result<Invocati
     if event.earlier_facts.as_ref().is_some_and(|earlier| !by_another_name() && failing(earlier).is_none()) {
         return Err(Objection::AlreadyInScope);
     }
-    let invocation = invocation::parse(&workflow.inputs, &event.text, address(filters, event)?, &Map::new());
+    let invocation = invocation::parse(&workflow.inputs, &event.text, address(workflow, event)?, &Map::new());
     if let Ok(invocation) = &invocation {
         check_inputs(filters, invocation)?;
     }
@@ -298,10 +306,11 @@ fn passes(filter: &FactFilter, facts: &BTreeMap<String, Fact>) -> bool {
 }
 
 /// The part of the text that only calls the workflow: the mention and the marker.
-fn address<'a>(filters: &'a Filters, event: &Event) -> Result<Range<usize>, Objection<'a>> {
+fn address<'a>(workflow: &'a Workflow, event: &Event) -> Result<Range<usize>, Objection<'a>> {
     let text = event.text.as_str();
     let word_ends = |at: usize| text[at..].chars().next().is_none_or(char::is_whitespace);
-    let (pattern, contains) = (filters.pattern.as_deref(), filters.contains.as_deref());
+    let pattern = binding("pattern", workflow.filters.pattern.as_deref(), workflow, event);
+    let contains = binding("contains", workflow.filters.contains.as_deref(), workflow, event);
     match &event.address {
         Address::Mention(mention) => {
             text.get(mention.clone()).ok_or(Objection::Refused("the mention is not in the text"))?;

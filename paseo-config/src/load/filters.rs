@@ -42,15 +42,17 @@ pub(super) fn lower(definition: &Definition<'_>, catalogue: &Catalogue) -> (Vec<
         contains: text(get("contains")),
         ..Filters::default()
     };
-    if let Some(connection) = get("connection").filter(|_| filters.connection.is_some())
-        && let Some(event) = events.iter().find(|event| !event.takes("connection"))
+    for (key, value) in
+        [("connection", &filters.connection), ("pattern", &filters.pattern), ("contains", &filters.contains)]
     {
-        connection
-            .report_key(
-                Code::FilterNotApplicable,
-                format!("`{}` has no connection, so it never passes this filter", event.name),
-            )
-            .help("give that event a workflow of its own, which calls this one");
+        let exempt: Vec<_> =
+            events.iter().filter(|event| !event.takes(key)).map(|event| event.name.to_owned()).collect();
+        if value.is_some() && !exempt.is_empty() {
+            filters.exempt.insert(key.to_owned(), exempt);
+        }
+    }
+    if let Some(connection) = get("connection").filter(|_| filters.connection.is_some()) {
+        one_provider(connection, &events);
     }
     for entry in node.into_iter().flat_map(|node| node.map("inputs")) {
         let input = inputs::named(entry, &definition.inputs, &definition.name);
@@ -97,7 +99,6 @@ fn events<'a>(definition: &Definition<'a>, catalogue: &'a Catalogue) -> Vec<Even
             continue;
         }
         if spec.is_none() {
-            let provider = |event: &str| event.split('.').next().map(str::to_owned);
             let related: Vec<_> = catalogue.events.keys().filter(|known| provider(known) == provider(name)).collect();
             let known = if related.is_empty() { catalogue.events.keys().collect() } else { related };
             node.report(Code::UnknownEvent, format!("no provider offers `{name}`, so it never happens"))
@@ -108,10 +109,26 @@ fn events<'a>(definition: &Definition<'a>, catalogue: &'a Catalogue) -> Vec<Even
     events
 }
 
+fn provider(event: &str) -> Option<&str> {
+    event.split('.').next()
+}
+
+/// A connection is to one service, so it shuts out the events of any other.
+fn one_provider(connection: Node<'_>, events: &[Event<'_>]) {
+    let mut bound =
+        events.iter().filter(|event| event.spec.is_some() && event.takes("connection")).map(|event| event.name);
+    let Some(first) = bound.next() else { return };
+    if let Some(other) = bound.find(|other| provider(other) != provider(first)) {
+        let message = format!("no connection gives both `{first}` and `{other}`, so one never passes this filter");
+        connection
+            .report_key(Code::FilterNotApplicable, message)
+            .help("give each provider a workflow of its own, which calls this one");
+    }
+}
+
 /// The events that a filter applies to. It is a mistake only if there is none: `on` may mix providers.
 fn applying(filter: Node<'_>, events: &[Event<'_>]) -> Vec<String> {
     let key = filter.key();
-
     let found: Vec<_> = events.iter().filter(|event| event.takes(key)).map(|event| event.name.to_owned()).collect();
     if found.is_empty() && !events.is_empty() && !filter.is_rejected() {
         let names = listed(events.iter().map(|event| event.name), "or");

@@ -121,6 +121,16 @@ pub struct Filters {
     /// Filters on what a provider says about the event.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<FactFilter>,
+    /// For `connection`, `pattern` and `contains`, the entries of `on` that it does not apply to.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub exempt: BTreeMap<String, Vec<String>>,
+}
+
+impl Filters {
+    /// Whether `connection`, `pattern` or `contains` binds this entry of `on`. A schedule's tick has none of them.
+    pub fn binds(&self, key: &str, event: &str) -> bool {
+        !self.exempt.get(key).is_some_and(|events| events.iter().any(|exempt| exempt == event))
+    }
 }
 
 /// Who may start a workflow.

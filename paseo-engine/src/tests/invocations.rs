@@ -89,3 +89,27 @@ async fn inputs_from_a_form_may_hold_spaces_and_are_checked_alike() {
     assert_eq!(ending(&start("title", json!(3)).await.unwrap()), (RunStatus::Rejected, "invalid_type"));
     assert_eq!(ending(&start("titel", json!("x")).await.unwrap()), (RunStatus::Rejected, "unknown_input"));
 }
+
+#[test]
+fn a_connection_or_marker_binds_only_the_events_that_have_one() {
+    for filter in ["connection: work", "pattern: deploy", "contains: deploy"] {
+        let router = Router::new(&plan(
+            &format!(
+                "on: [slack.mention, manual.run, schedule.tick]\ncron: 0 9 * * *
+filters: {{from_users: [U1], {filter}}}\nsteps: [{{id: a, prompt: x}}]"
+            ),
+            &[],
+        ));
+        let starts = |name: &str, text: &str, sender: &str, connection: Option<&str>| {
+            let mut event = Event::new(name, text);
+            event.sender.values.push(sender.into());
+            (event.trusted, event.connection) = (name == "schedule.tick", connection.map(Into::into));
+            !router.route(&event).matches.is_empty()
+        };
+        assert!(starts("schedule.tick", "", "", None), "{filter}");
+        assert!(starts("manual.run", "hello", "U1", None), "{filter}");
+        assert!(!starts("manual.run", "hello", "U2", None), "{filter}");
+        assert!(starts("slack.mention", "deploy it", "U1", Some("work")), "{filter}");
+        assert!(!starts("slack.mention", "hello", "U1", Some("home")), "{filter}");
+    }
+}
