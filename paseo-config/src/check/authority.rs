@@ -1,6 +1,8 @@
 //! The finite-choice proof: every string that an authority field can become is listed at load.
 
-use paseo_expr::{ChoiceError, Domain, Expr, LoopField, Part, Path, Root, Template};
+use std::ops::Range;
+
+use paseo_expr::{ChoiceError, Domain, Expr, LoopField, MAX_RENDERED_BYTES, Part, Path, Root, Template};
 use serde_json::Value;
 
 use super::code::Word;
@@ -87,28 +89,51 @@ impl Facts<'_> {
         value.choices.get_or_init(|| value.expr.as_ref()?.choices(&StepDomain { facts: self, step: None }).ok()).clone()
     }
 
-    /// What a template of `step` can give, or its first marker that can give text from outside the files.
-    pub(crate) fn word(&self, template: &Template, step: usize) -> Word {
+    /// What a marker of `step` can give, unless that can be text from outside the files.
+    fn pieces(&self, marker: &Expr, step: usize) -> Option<Vec<String>> {
         let from_engine = |path: &Path| {
             matches!(path.root, Root::RunId | Root::Index | Root::Loop(LoopField::Iteration | LoopField::Max))
         };
+        match marker.choices(&StepDomain { facts: self, step: Some(step) }) {
+            Ok(values) if !values.is_empty() => {
+                Some(values.iter().map(|value| paseo_expr::format(value).into_owned()).collect())
+            }
+            // An id or a counter is open, but means no more to a program than any other number.
+            _ => marker.paths().all(from_engine).then(|| vec!["0".to_owned()]),
+        }
+    }
+
+    /// The first marker of a template of `step` that can give text from outside the files.
+    pub(crate) fn untrusted(&self, template: &Template, step: usize) -> Option<Range<usize>> {
+        template.exprs().find(|marker| self.pieces(marker, step).is_none()).map(|marker| marker.span().range())
+    }
+
+    /// What an argument of `step` can be. From where that is too much to list, it counts as untrusted.
+    pub(crate) fn word(&self, template: &Template, step: usize) -> Word {
         let mut words = vec![String::new()];
+        let mut longest = 0;
         for part in template.parts() {
             let pieces = match part {
-                Part::Text(text) => vec![text.clone()],
-                Part::Expr(expr) => match expr.choices(&StepDomain { facts: self, step: Some(step) }) {
-                    Ok(values) if !values.is_empty() && values.len() * words.len() <= limits::CHOICES => {
-                        values.iter().map(|value| paseo_expr::format(value).into_owned()).collect()
-                    }
-                    // An id or a counter is open, but means no more to a program than any other number.
-                    _ if expr.paths().all(from_engine) => vec!["0".to_owned()],
-                    _ => {
-                        let prefix = if let [only] = &words[..] { only.clone() } else { String::new() };
-                        return Word::Untrusted { prefix, marker: expr.span().range() };
-                    }
-                },
+                Part::Text(text) => Some(vec![text.clone()]),
+                Part::Expr(expr) => self.pieces(expr, step),
             };
-            words = words.iter().flat_map(|start| pieces.iter().map(move |piece| format!("{start}{piece}"))).collect();
+            longest += pieces.iter().flatten().map(String::len).max().unwrap_or(0);
+            let fits = |count: usize| count <= limits::CHOICES && count.saturating_mul(longest) <= MAX_RENDERED_BYTES;
+            match pieces.filter(|pieces| fits(words.len() * pieces.len())).as_deref() {
+                Some([only]) => words.iter_mut().for_each(|word| *word += only),
+                Some(pieces) => {
+                    words = words
+                        .iter()
+                        .flat_map(|start| pieces.iter().map(move |piece| format!("{start}{piece}")))
+                        .collect();
+                }
+                None => {
+                    let prefix = if let [only] = &words[..] { only.clone() } else { String::new() };
+                    let marker =
+                        if let Part::Expr(expr) = part { expr.span().range() } else { 0..template.as_str().len() };
+                    return Word::Untrusted { prefix, marker };
+                }
+            }
         }
         Word::Known(words)
     }

@@ -13,6 +13,13 @@ pub(crate) enum Word {
     Untrusted { prefix: String, marker: Range<usize> },
 }
 
+impl Word {
+    /// Where its untrusted text starts, if it has any.
+    pub(crate) fn marker(&self) -> Option<Range<usize>> {
+        if let Self::Untrusted { marker, .. } = self { Some(marker.clone()) } else { None }
+    }
+}
+
 /// An argument in one possible command line.
 #[derive(Clone, Copy)]
 struct Argument<'w> {
@@ -34,7 +41,7 @@ pub(crate) struct Danger {
 const SHELLS: [&str; 11] = ["sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "rbash", "tcsh", "zsh"];
 
 /// They take a script or its source first, and pass on what follows.
-const INTERPRETERS: [&str; 27] = [
+const INTERPRETERS: [&str; 32] = [
     "awk",
     "bun",
     "deno",
@@ -43,6 +50,8 @@ const INTERPRETERS: [&str; 27] = [
     "groovy",
     "gsed",
     "guile",
+    "ipython",
+    "irb",
     "java",
     "julia",
     "lua",
@@ -61,29 +70,39 @@ const INTERPRETERS: [&str; 27] = [
     "rscript",
     "ruby",
     "sed",
+    "source",
     "tclsh",
+    "ts-node",
+    "zx",
 ];
 
 /// Any of their arguments can be source.
-const EVALUATORS: [&str; 19] = [
+const EVALUATORS: [&str; 26] = [
     "at",
     "cmd",
+    "duckdb",
     "eval",
     "expect",
     "gdb",
     "gmake",
     "make",
+    "mariadb",
+    "mongosh",
     "mysql",
+    "nix-shell",
     "parallel",
     "powershell",
     "psql",
     "pwsh",
+    "r",
+    "redis-cli",
     "runuser",
     "script",
     "sqlite",
     "ssh",
     "su",
     "tmux",
+    "trap",
     "watch",
 ];
 
@@ -139,19 +158,23 @@ const SWITCHES: [&str; 8] = ["--", "-0", "-i", "-it", "-y", "--no-pager", "--rm"
 const SOURCE_OPTIONS: [&str; 8] = ["-c", "-e", "-E", "-p", "-r", "--eval", "--print", "--command"];
 const STANDARD_INPUT: [&str; 4] = ["-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"];
 
-/// How many possible command lines are looked at. Past that, a choice counts as untrusted.
+/// How many possible command lines are looked at, and arguments in all. Past that, a choice counts as untrusted.
 const MOST_COMMAND_LINES: usize = 256;
+const MOST_ARGUMENTS: usize = 1 << 18;
+/// Past these, any untrusted argument counts as run.
 const DEEPEST_WRAPPING: usize = 8;
+const MOST_EMBEDDED: usize = 32;
 
 /// The first place where a command could run untrusted text.
 pub(crate) fn danger(argv: &[Word], untrusted_stdin: bool) -> Option<Danger> {
     if !untrusted_stdin && argv.iter().all(|word| matches!(word, Word::Known(_))) {
         return None;
     }
+    let most = (MOST_ARGUMENTS / argv.len().max(1)).clamp(1, MOST_COMMAND_LINES);
     let mut lines = vec![Vec::new()];
     for (position, word) in argv.iter().enumerate() {
         let choices = match word {
-            Word::Known(texts) if texts.len() * lines.len() <= MOST_COMMAND_LINES => {
+            Word::Known(texts) if texts.len() * lines.len() <= most => {
                 texts.iter().map(|text| Argument { position, text, trusted: true }).collect()
             }
             Word::Known(_) => vec![Argument { position, text: "", trusted: false }],
@@ -174,6 +197,9 @@ fn command(line: &[Argument<'_>], stdin: Option<usize>, depth: usize) -> Option<
         return Some(Danger { position: first.position, program: None });
     }
     let program = name(first.text);
+    if let Some(position) = hidden_source(&program, arguments) {
+        return Some(Danger { position, program: Some(program) });
+    }
     let position = if SHELLS.contains(&&*program) || INTERPRETERS.contains(&&*program) {
         interpreter(&program, arguments, stdin)
     } else if EVALUATORS.contains(&&*program) || depth == DEEPEST_WRAPPING {
@@ -186,16 +212,45 @@ fn command(line: &[Argument<'_>], stdin: Option<usize>, depth: usize) -> Option<
     position.map(|position| Danger { position, program: Some(program) })
 }
 
+/// Untrusted text after the words that make a subcommand, or a container, run what follows.
+fn hidden_source(program: &str, arguments: &[Argument<'_>]) -> Option<usize> {
+    let runs_code = |program: &str| [&SHELLS[..], &INTERPRETERS, &EVALUATORS].concat().contains(&&*name(program));
+    let opens = |pair: &[Argument<'_>]| match (program, pair[0].text, pair[1].text) {
+        ("git", "submodule", "foreach") | ("git", "bisect", "run") => true,
+        ("git", _, option) => option.starts_with("--exec") || option == "-x" && arguments[0].text == "rebase",
+        ("docker" | "podman", "--entrypoint", entry) => runs_code(entry),
+        ("docker" | "podman", _, option) => option.strip_prefix("--entrypoint=").is_some_and(runs_code),
+        _ => false,
+    };
+    first_untrusted(&arguments[arguments.windows(2).position(opens)?..])
+}
+
+/// The position of the text that a shell in this command line is given with `-c`.
+pub(crate) fn shell_source(argv: &[Word]) -> Option<usize> {
+    let is =
+        |word: &Word, test: fn(&str) -> bool| matches!(word, Word::Known(texts) if texts.iter().any(|text| test(text)));
+    let shell = argv.iter().position(|word| is(word, |text| SHELLS.contains(&&*name(text))))?;
+    let option = |word: &Word| is(word, |text| text.starts_with('-') && !text.starts_with("--") && text.contains('c'));
+    let after = shell + argv[shell..].iter().position(option)?;
+    Some(after + argv[after..].iter().position(|word| !is(word, |text| text.starts_with('-')))?)
+}
+
 /// A command inside the arguments of a program that is not known, as in `find . -exec sh -c SOURCE`.
 fn embedded(line: &[Argument<'_>]) -> Option<Danger> {
-    line.windows(2).enumerate().find_map(|(at, pair)| {
+    let starts = line.windows(2).enumerate().filter_map(|(at, pair)| {
         if matches!(pair[0].text, "-exec" | "-execdir") {
-            return command(&line[at + 1..], None, 1);
+            return Some(at + 1);
         }
         let program = name(pair[0].text);
         let runs = SHELLS.contains(&&*program) && pair[1].text.starts_with('-') && !pair[1].text.starts_with("--")
             || INTERPRETERS.contains(&&*program) && SOURCE_OPTIONS.contains(&pair[1].text);
-        runs.then(|| command(&line[at..], None, 1))?
+        runs.then_some(at)
+    });
+    starts.take(MOST_EMBEDDED + 1).enumerate().find_map(|(count, at)| match count {
+        MOST_EMBEDDED => {
+            first_untrusted(&line[at..]).map(|position| Danger { position, program: Some(name(line[at].text)) })
+        }
+        _ => command(&line[at..], None, 1),
     })
 }
 
@@ -304,7 +359,7 @@ fn name(program: &str) -> String {
 
 /// Whether common programs run, load or connect to what this variable holds.
 pub(crate) fn loads_code(variable: &str) -> bool {
-    const NAMES: [&str; 26] = [
+    const NAMES: [&str; 28] = [
         "AR",
         "BASHOPTS",
         "BROWSER",
@@ -314,6 +369,8 @@ pub(crate) fn loads_code(variable: &str) -> bool {
         "ENV",
         "FPATH",
         "GCONV_PATH",
+        "GH_HOST",
+        "GOPROXY",
         "HOME",
         "IFS",
         "KUBECONFIG",
@@ -332,7 +389,7 @@ pub(crate) fn loads_code(variable: &str) -> bool {
         "VISUAL",
         "ZDOTDIR",
     ];
-    const PREFIXES: [&str; 17] = [
+    const PREFIXES: [&str; 21] = [
         "BASH_",
         "BUNDLE_",
         "CARGO_",
@@ -347,9 +404,13 @@ pub(crate) fn loads_code(variable: &str) -> bool {
         "NPM_CONFIG_",
         "OPENSSL_",
         "PERL",
+        "PIP_",
         "PYTHON",
         "RUBY",
+        "RUSTUP_",
+        "UV_",
         "XDG_",
+        "YARN_",
     ];
     const SUFFIXES: [&str; 12] = [
         "ASKPASS",

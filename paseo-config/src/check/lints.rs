@@ -1,9 +1,9 @@
 //! Expressions that load, but cannot mean what their author meant.
 
-use paseo_expr::{BinaryOp, Expr, Node, NodeKind, Path, Root, Span, StepField};
+use paseo_expr::{BinaryOp, Expr, Function, Node, NodeKind, Path, Root, Span, StepField};
 use serde_json::Value;
 
-use super::{Facts, Field, Reader, Site};
+use super::{Facts, Field, Reader, Site, has_marker};
 use crate::diagnostic::Code;
 
 /// What must have happened for evaluation to reach a node.
@@ -63,12 +63,41 @@ impl Facts<'_> {
 
     fn lint_comparisons(&self, site: Site<'_>, node: &Node, reader: Reader) {
         node.children().for_each(|child| self.lint_comparisons(site, child, reader));
-        let NodeKind::Binary { op, left, right } = &node.kind else { return };
-        let (path, value, span) = match (&left.kind, &right.kind) {
-            (NodeKind::Path(path), NodeKind::Literal(value)) => (path, value, right.span),
-            (NodeKind::Literal(value), NodeKind::Path(path)) => (path, value, left.span),
-            _ => return,
-        };
+        match &node.kind {
+            NodeKind::Binary { op, left, right } => match (&left.kind, &right.kind) {
+                (NodeKind::Path(path), NodeKind::Literal(value)) => {
+                    self.lint_comparison(site, *op, path, (value, right.span), reader)
+                }
+                (NodeKind::Literal(value), NodeKind::Path(path)) => {
+                    self.lint_comparison(site, *op, path, (value, left.span), reader)
+                }
+                _ => {}
+            },
+            NodeKind::Call { function: Function::Contains, args } => {
+                if let (NodeKind::Literal(Value::Array(values)), NodeKind::Path(path)) = (&args[0].kind, &args[1].kind)
+                {
+                    values.iter().for_each(|value| {
+                        self.lint_comparison(site, BinaryOp::Eq, path, (value, args[0].span), reader)
+                    });
+                }
+            }
+            // In a prompt, this is the way to show a marker to an agent.
+            NodeKind::Literal(Value::String(text)) if reader.field != Field::Prompt && has_marker(text) => {
+                site.report(node.span.range(), Code::IgnoredMarker, "a marker inside a string is never evaluated")
+                    .help("write the path alone, without the quotes and the marker");
+            }
+            _ => {}
+        }
+    }
+
+    fn lint_comparison(
+        &self,
+        site: Site<'_>,
+        op: BinaryOp,
+        path: &Path,
+        (value, span): (&Value, Span),
+        reader: Reader,
+    ) {
         if matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Coalesce) || value.is_null() {
             return;
         }

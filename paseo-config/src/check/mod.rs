@@ -7,6 +7,7 @@ pub(crate) mod cycles;
 mod lints;
 pub(crate) mod outline;
 mod reads;
+pub(crate) mod script;
 mod types;
 mod values;
 
@@ -118,5 +119,19 @@ pub(crate) fn refuse_markers(node: Node<'_>, help: &str) {
     if let Some(at) = text.find("${{").or_else(|| text.find("$<<")) {
         node.report_within(at..at + 3, Code::UnavailableHere, format!("`{}` cannot hold a marker here", node.key()))
             .help(help);
+    }
+}
+
+/// Whether text has a valid marker that reads data.
+fn has_marker(text: &str) -> bool {
+    text.contains('$') && Template::parse(text).is_ok_and(|template| template.paths().next().is_some())
+}
+
+/// Warns of markers at any depth of a field that Hub, too, takes as it is.
+pub(crate) fn warn_of_markers(node: Node<'_>) {
+    node.items().chain(node.entries()).for_each(warn_of_markers);
+    if node.text().is_some_and(has_marker) {
+        node.report(Code::IgnoredMarker, "this is taken as it is, so its marker is never evaluated")
+            .help("write the value itself; to choose at run time, name an agent or environment for each choice");
     }
 }

@@ -93,6 +93,8 @@ codes! {
     Warning PromptOmitsReply "prompt-omits-reply" "A prompt never names a granted `reply`.",
     Warning TokenExpiresEarly "token-expires-early" "A step can outlive its GitHub token.",
     Warning ArchiveLosesWork "archive-loses-work" "Archiving on a daemon deletes the worktree.",
+    Warning IgnoredMarker "ignored-marker" "A marker is where it is never evaluated.",
+    Warning UnknownKeyword "unknown-keyword" "A schema has a slip for a keyword, which constrains nothing.",
     Warning IneffectiveRetry "ineffective-retry" "`retry` and `max_attempts` are not set together.",
 }
 

@@ -2,9 +2,9 @@
 
 use super::lexical::Lexical;
 use super::{Field, Shape, Tagged, fact_filters};
-use crate::Catalogue;
 use crate::diagnostic::{Code, listed, nearest};
 use crate::yaml::{Kind, Node};
+use crate::{Catalogue, limits};
 
 /// Keys from earlier versions and other tools, and what each is called here.
 const RENAMED: [(&str, &str); 5] =
@@ -93,6 +93,12 @@ impl<'c> Checker<'c> {
     }
 
     fn record(&self, node: Node<'_>, what: &str, groups: &[&[Field<'_>]], tagged: Option<&Tagged>) {
+        // Explaining one unknown key looks at all the others.
+        if node.entries().len() > limits::DIAGNOSTICS {
+            node.report(Code::UnknownKey, format!("{what} has {} keys, most of them unknown", node.entries().len()))
+                .help("check the indentation");
+            return node.reject();
+        }
         let fields = || groups.iter().copied().flatten();
         for entry in node.entries() {
             match fields().find(|field| field.key == entry.key()) {

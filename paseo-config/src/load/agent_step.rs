@@ -14,7 +14,7 @@ use super::steps::exactly_one;
 use super::workflow::{Lowering, count, duration};
 use crate::check::code::{self, Word};
 use crate::check::outline::Sort;
-use crate::check::{Field, Reader, Site, refuse_markers};
+use crate::check::{Field, Reader, Site, refuse_markers, script, warn_of_markers};
 use crate::diagnostic::{Code, listed};
 use crate::grammar::lexical::{self, written};
 use crate::limits;
@@ -35,6 +35,7 @@ impl<'a> Lowering<'a> {
         let allow_outputs = self.grants(node);
         let title = self.template(step, "title", Field::Title);
         let session = self.session(step, node);
+        node.get("tools").into_iter().for_each(warn_of_markers);
         let prompt = prompt?;
         let reads_context = templates(&prompt).flat_map(Template::paths).any(|path| path.root == Root::Context);
         let lowered = AgentStep {
@@ -259,7 +260,7 @@ impl<'a> Lowering<'a> {
     fn check_prompt(&self, step: usize, node: Node<'_>, lowered: &AgentStep) {
         let Some(at) = node.get("prompt") else { return };
         let agents = || lowered.agent.choices().chain(&lowered.fallback);
-        let is_untrusted = |template| matches!(self.facts.word(template, step), Word::Untrusted { .. });
+        let is_untrusted = |template| self.facts.untrusted(template, step).is_some();
         if let Some(program) =
             agents().find_map(|agent| runs_its_prompt(agent)).filter(|_| templates(&lowered.prompt).any(is_untrusted))
         {
@@ -314,7 +315,11 @@ fn with_field(mut agent: Agent, key: &str, value: &str) -> Agent {
 fn runs_its_prompt(agent: &Agent) -> Option<String> {
     let run = agent.options.get("run").filter(|_| agent.provider == "command")?.as_array()?;
     let words: Vec<_> = run.iter().filter_map(Value::as_str).map(|word| Word::Known(vec![word.to_owned()])).collect();
-    code::danger(&words, true)?.program
+    let in_script = || match &words[code::shell_source(&words)?] {
+        Word::Known(texts) => script::misuse(&texts[0], HashSet::new(), true)?.program,
+        Word::Untrusted { .. } => None,
+    };
+    code::danger(&words, true).map_or_else(in_script, |danger| danger.program)
 }
 
 /// What only a daemon, or only this machine, can do.

@@ -98,10 +98,10 @@ impl<'a> Assets<'a> {
             return None;
         };
         let bytes = file.text.len();
-        // JSON can escape a character in a way that YAML cannot, so YAML is only asked to explain a failure.
+        // JSON can escape a character in a way that YAML cannot, so YAML is only asked to place a problem.
         let (schema, problems) =
             match serde_json::from_str(&file.text).ok().filter(|_| bytes <= limits::VALUES).map(Schema::new) {
-                Some(Ok(schema)) => (Some(Arc::new(schema)), Vec::new()),
+                Some(Ok(schema)) if schema.slips().is_empty() => (Some(Arc::new(schema)), Vec::new()),
                 _ => {
                     let document = Document::parse(file);
                     (document.root().and_then(inline_schema), document.file.take_problems())
@@ -171,7 +171,13 @@ fn inline_schema(node: Node<'_>) -> Option<Arc<Schema>> {
     let refuse = |fault: crate::Violation| {
         node.follow(&fault.path).report(Code::InvalidSchema, "this is not a valid JSON Schema").help(fault.message);
     };
-    Schema::new(node.json()).map_err(refuse).ok().map(Arc::new)
+    let schema = Schema::new(node.json()).map_err(refuse).ok()?;
+    for (pointer, meant) in schema.slips() {
+        let slip = node.follow(&pointer);
+        slip.report_key(Code::UnknownKeyword, format!("`{}` is no keyword of JSON Schema, and is ignored", slip.key()))
+            .suggest(meant, [meant]);
+    }
+    Some(Arc::new(schema))
 }
 
 /// A path that cannot leave the folder it starts in. Hub percent-decodes the path of a partial, so `decode` does too.

@@ -1,15 +1,19 @@
 //! Steps that run a program.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use paseo_expr::Template;
 
 use super::workflow::Lowering;
-use crate::check::code::{self, Danger, Word};
-use crate::check::{Field, Reader, parse_template};
+use crate::check::code::{self, Word};
+use crate::check::{Field, Reader, parse_template, script};
 use crate::diagnostic::Code;
-use crate::plan::{CommandStep, Program};
+use crate::plan::{CommandStep, EnvPart, Process, Program};
 use crate::yaml::{Kind, Node};
 
 const AS_DATA: &str = "put the text in `env` and read it as \"$NAME\", or pass it after the script and a `--`";
+const AS_ARGUMENT: &str = "give it a script of its own, which reads the text from its environment or as an argument";
 
 impl<'a> Lowering<'a> {
     pub(super) fn command_step(&self, step: usize, node: Node<'a>) -> Option<CommandStep> {
@@ -27,16 +31,12 @@ impl<'a> Lowering<'a> {
         }
         let stdin = self.template(step, "stdin", Field::Other);
         let run = node.get("run")?;
-        let (program, words) = if run.kind() == Kind::List { self.argv(step, run)? } else { shell(run)? };
-
-        let input = stdin.as_ref().map(|stdin| self.facts.word(stdin, step));
-        if let Some(danger) = code::danger(&words, matches!(input, Some(Word::Untrusted { .. }))) {
-            let (at, word) = match run.items().nth(danger.position) {
-                Some(item) => (item, words.get(danger.position)),
-                None => (node.get("stdin")?, input.as_ref()),
-            };
-            report_danger(at, word, &danger);
-        }
+        let input = stdin.as_ref().and_then(|stdin| self.facts.untrusted(stdin, step));
+        let exposure = Exposure {
+            stdin: node.get("stdin").zip(input),
+            variables: self.untrusted_variables(step, process.as_ref()),
+        };
+        let program = if run.kind() == Kind::List { self.argv(step, run, exposure)? } else { shell(run, exposure)? };
         Some(CommandStep {
             process: process?,
             run: program,
@@ -46,20 +46,38 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn argv(&self, step: usize, run: Node<'_>) -> Option<(Program, Vec<Word>)> {
+    fn argv(&self, step: usize, run: Node<'_>, exposure: Exposure<'_>) -> Option<Program> {
         let items: Vec<_> =
             run.items().map(|item| self.facts.template(item, Reader::new(step, Field::Other))).collect();
         let argv: Vec<Template> = items.into_iter().collect::<Option<_>>()?;
         if argv.first()?.as_literal().is_some_and(|program| program.trim().is_empty()) {
             run.items().next()?.report(Code::InvalidValue, "the program's name is empty");
         }
-        let words = argv.iter().map(|item| self.facts.word(item, step)).collect();
-        Some((Program::Argv(argv), words))
+        let mut words = Vec::new();
+        for item in &argv {
+            let word = self.facts.word(item, step);
+            if let (None, Word::Known(texts)) = (item.as_literal(), &word)
+                && !self.include(run, texts.iter().map(|text| size_of::<String>() + text.len()).sum())
+            {
+                return None;
+            }
+            words.push(word);
+        }
+        exposure.check_argv(run, &words);
+        Some(Program::Argv(argv))
+    }
+
+    fn untrusted_variables(&self, step: usize, process: Option<&Process>) -> HashSet<String> {
+        let is_open =
+            |part: &EnvPart| matches!(part, EnvPart::Text(text) if self.facts.untrusted(text, step).is_some());
+        let variables = process.into_iter().flat_map(|process| &process.env);
+        // One that loads code has been refused already.
+        let open = variables.filter(|(name, parts)| !code::loads_code(name) && parts.iter().any(is_open));
+        open.map(|(name, _)| name.clone()).collect()
     }
 }
 
-/// Shell text, and the words of its first command, which is the one that gets standard input.
-fn shell(run: Node<'_>) -> Option<(Program, Vec<Word>)> {
+fn shell(run: Node<'_>, exposure: Exposure<'_>) -> Option<Program> {
     let template = parse_template(run)?;
     let Some(text) = template.as_literal() else {
         run.report_within(
@@ -70,24 +88,56 @@ fn shell(run: Node<'_>) -> Option<(Program, Vec<Word>)> {
         .help("put the value in `env` and read it as \"$NAME\", or write `run` as a list");
         return None;
     };
-    let first = text.trim().split(['\n', ';', '|', '&']).next().unwrap_or_default();
-    Some((
-        Program::Shell(text.to_owned()),
-        first.split_whitespace().map(|word| Word::Known(vec![word.to_owned()])).collect(),
-    ))
+    exposure.check_script(run, text);
+    Some(Program::Shell(text.to_owned()))
 }
 
-fn report_danger(at: Node<'_>, word: Option<&Word>, danger: &Danger) {
-    let (message, help) = match &danger.program {
-        None => (
-            "untrusted text could choose the program".to_owned(),
-            "name the program, or choose it by an input with `choices`",
-        ),
-        Some(program) => (format!("`{program}` could run this untrusted text"), AS_DATA),
-    };
-    match word {
-        Some(Word::Untrusted { marker, .. }) => at.report_within(marker.clone(), Code::UntrustedCode, message),
-        _ => at.report(Code::UntrustedCode, message),
+/// The untrusted text that a command gets besides its arguments.
+struct Exposure<'d> {
+    /// The field, and its first untrusted marker.
+    stdin: Option<(Node<'d>, Range<usize>)>,
+    variables: HashSet<String>,
+}
+
+impl Exposure<'_> {
+    fn check_argv(mut self, run: Node<'_>, words: &[Word]) {
+        if let Some(danger) = code::danger(words, self.stdin.is_some()) {
+            let argument = run.items().zip(words).nth(danger.position).map(|(at, word)| (at, word.marker()));
+            return self.report(argument, danger.program, AS_DATA);
+        }
+        let Some(source) = code::shell_source(words) else { return };
+        let (Some(at), Word::Known(texts)) = (run.items().nth(source), &words[source]) else { return };
+        for (number, _) in words[source + 1..].iter().enumerate().filter(|(_, word)| word.marker().is_some()) {
+            self.variables.insert(number.to_string());
+        }
+        if self.variables.contains("1") {
+            self.variables.extend(["@", "*"].map(String::from));
+        }
+        texts.iter().any(|text| self.check_script(at, text));
     }
-    .help(help);
+
+    /// Says whether it found something.
+    fn check_script(&self, at: Node<'_>, text: &str) -> bool {
+        let Some(misuse) = script::misuse(text, self.variables.clone(), self.stdin.is_some()) else { return false };
+        let variable = misuse.variable.map(|range| (at, (at.text() == Some(text)).then_some(range)));
+        self.report(variable, misuse.program, AS_ARGUMENT);
+        true
+    }
+
+    /// Reports at `place`, or else at the input.
+    fn report(&self, place: Option<(Node<'_>, Option<Range<usize>>)>, program: Option<String>, help: &str) {
+        let (message, help) = match program {
+            None => (
+                "untrusted text could choose the program".to_owned(),
+                "name the program, or choose it by an input with `choices`",
+            ),
+            Some(program) => (format!("`{program}` could run this untrusted text"), help),
+        };
+        let Some((at, range)) = place.or(self.stdin.clone().map(|(at, marker)| (at, Some(marker)))) else { return };
+        match range {
+            Some(range) => at.report_within(range, Code::UntrustedCode, message),
+            None => at.report(Code::UntrustedCode, message),
+        }
+        .help(help);
+    }
 }

@@ -8,7 +8,7 @@ use paseo_expr::{Expr, NodeKind, Part, Path, Root, Template};
 
 use super::project::{self, Names};
 use super::workflow::{DEFAULT_STEP_RUNTIME, Lowering, duration};
-use crate::check::code::{self, Word};
+use crate::check::code;
 use crate::check::outline::Sort;
 use crate::check::{Field, Reader, Site, parse_template};
 use crate::diagnostic::{Code, listed};
@@ -143,7 +143,7 @@ impl<'a> Lowering<'a> {
         let sound = self.facts.check_expression(Site::Field(variable), expr, Reader::new(step, Field::Other));
         let template = Site::Field(variable).parsed(Template::parse(&variable.text()?[expr.span().range()]))?;
         let name = variable.key();
-        if sound && code::loads_code(name) && matches!(self.facts.word(&template, step), Word::Untrusted { .. }) {
+        if sound && code::loads_code(name) && self.facts.untrusted(&template, step).is_some() {
             report(
                 Code::UntrustedCode,
                 format!("untrusted text could reach `{name}`, which decides what programs run or load"),

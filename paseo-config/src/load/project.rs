@@ -9,7 +9,7 @@ use paseo_expr::Root;
 use super::assets::Assets;
 use super::inputs;
 use super::layout::{Documents, Layout};
-use crate::check::{parse_template, refuse_markers};
+use crate::check::{parse_template, refuse_markers, warn_of_markers};
 use crate::diagnostic::Code;
 use crate::plan::{Agent, Environment, Input, Price, Worktree, WorktreeMode, WorktreeScope};
 use crate::yaml::{Document, Kind, Node};
@@ -166,6 +166,7 @@ pub(super) fn roster(agents: Option<Node<'_>>) -> Names<Arc<Agent>> {
 }
 
 pub(super) fn agent(node: Node<'_>) -> Option<Agent> {
+    node.get("options").into_iter().for_each(warn_of_markers);
     let dollars = |price: Node<'_>, key| price.get(key)?.number()?.as_f64();
     Some(Agent {
         name: None,
@@ -186,12 +187,14 @@ pub(super) fn environment(node: Node<'_>, name: &str) -> Option<Arc<Environment>
         node.get("cwd").into_iter().for_each(|cwd| refuse_markers(cwd, "declare an environment for each directory"));
         (None, node.string("cwd").unwrap_or_else(|| ".".to_owned()))
     } else {
+        ["daemon", "cwd"].into_iter().filter_map(|key| node.get(key)).for_each(warn_of_markers);
         (Some(node.string("daemon")?), node.string("cwd")?)
     };
     Some(Arc::new(Environment { name: name.to_owned(), daemon, cwd, worktree }))
 }
 
 fn worktree(node: Node<'_>) -> Option<Worktree> {
+    ["base", "branch"].into_iter().filter_map(|key| node.get(key)).for_each(warn_of_markers);
     let mode = match node.get("mode")?.text()? {
         "branch-off" => {
             let branch = node.get("newBranch")?;

@@ -228,7 +228,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Counts a file that the workflow holds a copy of, and says whether it is still within the limit.
+    /// Counts a file or choices that the workflow holds a copy of, and says whether it is still within the limit.
     pub(super) fn include(&self, node: Node<'_>, bytes: usize) -> bool {
         let before = self.included.replace(self.included.get() + bytes);
         let within = self.included.get() <= limits::EXPANDED_BYTES;
@@ -236,7 +236,7 @@ impl<'a> Lowering<'a> {
             let mebibytes = limits::EXPANDED_BYTES >> 20;
             node.report(
                 Code::LimitExceeded,
-                format!("the steps of this workflow include more than {mebibytes} MiB of files"),
+                format!("the steps of this workflow include more than {mebibytes} MiB of files and choices"),
             );
         }
         within

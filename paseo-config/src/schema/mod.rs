@@ -102,7 +102,7 @@ impl Schema {
                 root.remove("$id");
             }
         }
-        let token = property.replace('~', "~0").replace('/', "~1");
+        let token = escaped(property);
         rebase(&mut schema, &format!("#/properties/{token}"));
         schema
     }
@@ -119,6 +119,11 @@ impl Schema {
         };
         self.validator.get_or_init(compile).as_ref()
     }
+}
+
+/// A key as it is written in a JSON pointer.
+fn escaped(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
 }
 
 /// The draft that `$schema` names (7 if absent), or `None` for one that is not supported.

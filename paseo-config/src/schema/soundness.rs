@@ -6,12 +6,47 @@ use jsonschema::Draft;
 use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 
-use super::{APPLICATORS, SCHEMA_MAPS, Schema, Violation, draft};
+use super::{APPLICATORS, SCHEMA_MAPS, Schema, Violation, draft, escaped};
+use crate::diagnostic::nearest;
 
 /// Keywords that can be valid by the meta-schema and still fail to compile.
 const NEED_COMPILING: [&str; 6] = ["$id", "$ref", "$schema", "pattern", "patternProperties", "multipleOf"];
 
+/// Keywords besides the applicators. A key is only compared with them: JSON Schema allows any other.
+const PLAIN_KEYWORDS: &str = "type required enum const description title default format pattern examples $ref $id $schema \
+    $comment $anchor minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems maxItems \
+    uniqueItems minContains maxContains minProperties maxProperties dependentRequired example id";
+
+fn slips(schema: &Value) -> Vec<(String, &'static str)> {
+    let keywords = || PLAIN_KEYWORDS.split(' ').chain(SCHEMA_MAPS).chain(APPLICATORS);
+    let under = |key: &str, slips: Vec<(String, &'static str)>| -> Vec<_> {
+        slips.into_iter().map(|(path, meant)| (format!("/{}{path}", escaped(key)), meant)).collect()
+    };
+    let in_entry = |(key, value): (&String, &Value)| {
+        let found = match value {
+            Value::Object(named) if SCHEMA_MAPS.contains(&&**key) => {
+                named.iter().flat_map(|(name, inner)| under(name, slips(inner))).collect()
+            }
+            _ if APPLICATORS.contains(&&**key) => slips(value),
+            _ if keywords().any(|keyword| keyword == key) => Vec::new(),
+            _ => nearest(key, keywords()).map(|meant| (String::new(), meant)).into_iter().collect(),
+        };
+        under(key, found)
+    };
+    let items = schema.as_array().into_iter().flatten().enumerate();
+    let in_items = items.flat_map(|(index, item)| under(&index.to_string(), slips(item)));
+    in_items
+        .chain(schema.as_object().into_iter().flatten().flat_map(in_entry))
+        .take(crate::limits::DIAGNOSTICS)
+        .collect()
+}
+
 impl Schema {
+    /// A JSON pointer to each near miss of a keyword, with that keyword.
+    pub(crate) fn slips(&self) -> Vec<(String, &'static str)> {
+        slips(&self.json)
+    }
+
     /// Checks a schema. The path of an error points into the schema itself.
     pub(crate) fn new(json: Value) -> Result<Self, Violation> {
         let refuse = |path: &str, message: &str| Err(Violation { path: path.to_owned(), message: message.to_owned() });
@@ -37,7 +72,7 @@ impl Schema {
     }
 
     fn check_references(&self, schema: &Value, path: &str) -> Result<(), Violation> {
-        let inside = |key: &str| format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+        let inside = |key: &str| format!("{path}/{}", escaped(key));
         if let Value::Array(schemas) = schema {
             return (0..schemas.len()).try_for_each(|at| self.check_references(&schemas[at], &inside(&at.to_string())));
         }
@@ -54,10 +89,7 @@ impl Schema {
                 }
                 (keyword, Value::Object(schemas)) if SCHEMA_MAPS.contains(&keyword) => {
                     for (name, schema) in schemas {
-                        self.check_references(
-                            schema,
-                            &format!("{}/{}", inside(keyword), name.replace('~', "~0").replace('/', "~1")),
-                        )?;
+                        self.check_references(schema, &format!("{}/{}", inside(keyword), escaped(name)))?;
                     }
                 }
                 (keyword, value) if APPLICATORS.contains(&keyword) => self.check_references(value, &inside(keyword))?,

@@ -60,6 +60,18 @@ fn text_that_would_run_is_refused() {
         "run: [env, bash, /dev/stdin], stdin: X",
         "run: [xargs, sh, -c], stdin: X",
         "run: [xargs, -I, '{}', sh, -c, 'echo {}'], stdin: X",
+        "run: cd sub && python3, stdin: X",
+        "run: set -e; cat | sh, stdin: X",
+        "run: [sh, -c, 'A=1 node'], stdin: X",
+        "run: [sh, -c, '$1', sh, X]",
+        "run: [bash, -ec, 'eval \"$@\"', sh, X]",
+        "run: [env, bash, -c, 'sh -c \"$T\"'], env: {T: X}",
+        "run: [docker, run, --entrypoint, sh, image, -c, X]",
+        "run: [docker, run, --entrypoint=sh, image, -c, X]",
+        "run: [git, rebase, --exec, X, main]",
+        "run: [git, submodule, foreach, X]",
+        "run: [R, -e, X]",
+        "run: ls, env: {PIP_FIND_LINKS: X}",
         "run: ls, env: {BASH_ENV: X}",
         "run: ls, env: {PATH: '/bin:X'}",
         "run: ls, env: {LD_PRELOAD: X}",
@@ -90,6 +102,8 @@ fn text_that_stays_data_is_accepted() {
         "run: [docker, run, --rm, image, tool, X]",
         "run: [grep, python, X]",
         "run: [sh, -c, cat], stdin: X",
+        "run: cd sub && cat > notes.txt && make test, stdin: X",
+        "run: [sh, -c, 'exec \"$@\"', sh, tool, X]",
         "run: [python, tool.py], stdin: X",
         "run: cat > out.txt, stdin: X",
         "run: [xargs, wc, -l], stdin: X",
@@ -101,6 +115,70 @@ fn text_that_stays_data_is_accepted() {
     ] {
         assert_codes(&command(fields), &[]);
     }
+}
+
+/// Shell text in which `T` holds the sender's message.
+fn script(text: &str) -> String {
+    let text = serde_json::Value::from(text);
+    format!("steps:\n  - {{id: a, kind: command, env: {{T: $<< paseo.prompt >>, SAFE: ls}}, run: {text}}}")
+}
+
+#[test]
+fn shell_text_does_not_run_an_untrusted_variable() {
+    for text in [
+        "$T",
+        "cd sub && \"${T}\" --all",
+        "if true; then eval \"$T\"; fi",
+        "A=1 bash -c \"echo $T\" 2>&1",
+        "python3 -c \"print('${T:-none}')\"",
+        "ssh host \\\n  \"echo $T\"",
+        "echo \"$(sh -c \"$T\")\"",
+        "echo `$T`",
+        "copy=\"a $T\"\n$copy",
+        ". \"$T\"",
+        "echo \"$T\" |\n  sh",
+        "bash <<< \"$T\"",
+        "python3 <<END\nprint(\"$T\")\nEND",
+        "cat <<END | sh\necho $T\nEND",
+        "cat <<'END'\nit's\nEND\n# it's\n$T",
+    ] {
+        assert_codes(&script(text), &["untrusted-code"]);
+    }
+    for text in [
+        "$SAFE \"$T\" \"$TT\"; $TT",
+        "git commit -m \"fix; $T\" > \"$T.log\" 2>&1",
+        "sh -c 'echo \"$T\"' # eval $T",
+        "python3 tool.py \"$T\"",
+        "echo \"$T\" | grep -q x && make test",
+        "echo \"$T\" | python3 -c 'import sys'",
+        "cat > notes.txt <<END\n$T\nEND\nmake",
+        "python3 <<'END'\nprint(\"$T\")\nEND",
+        "if [[ -n x && $T == y ]]; then echo $(( $T )); fi",
+        "case y in\n  \"$T\") echo \"é $T\" ;;\nesac",
+        "all=(\"$T\" b); cargo ${T:+--offline} test",
+    ] {
+        assert_codes(&script(text), &[]);
+    }
+    let found = super::check(&project(&script("é; eval ${T}"))).diagnostics;
+    assert_eq!((found[0].line, found[0].column, found[0].end_column), (4, 83, 87));
+}
+
+#[test]
+fn any_shell_text_is_scanned_to_its_end() {
+    let pieces: Vec<_> =
+        "$ T { } ( ) (( )) [[ ]] ` ' \" \\ < << <<< > & | ; # = . é sh 2 \n \t".split(' ').chain([" "]).collect();
+    let mut seed = 1_usize;
+    for _ in 0..20_000 {
+        let text: String = (0..12)
+            .map(|_| {
+                seed = seed.wrapping_mul(1_103_515_245).wrapping_add(12_345);
+                pieces[(seed >> 16) % pieces.len()]
+            })
+            .collect();
+        let found = crate::check::script::misuse(&text, ["T".to_owned()].into(), true);
+        assert!(found.and_then(|found| found.variable).is_none_or(|at| text[at].contains('T')), "{text}");
+    }
+    assert_codes(&script(&"$(".repeat(100_000)), &[]);
 }
 
 #[test]

@@ -70,6 +70,8 @@ fn example(code: Code) -> Sources {
         Code::PromptOmitsReply => step("allow_outputs: [{type: slack.reply}]"),
         Code::TokenExpiresEarly => step("max_runtime: 90m\n    github: {connection: gh, repositories: [example/shop]}"),
         Code::ArchiveLosesWork => step("environment: branch\n    auto_archive: true"),
+        Code::IgnoredMarker => project("steps:\n  - id: ok\n    kind: decision\n    title: Close issue #${{ paseo.prompt }}?\n"),
+        Code::UnknownKeyword => step("output: {schema: {type: object, requried: [repo]}}"),
         Code::IneffectiveRetry => step("on_failure: {timeout: retry}"),
         Code::UnreadableFile | Code::InvalidDirective | Code::DraftAuthority => unreachable!("{code} does not come from files in memory"),
     }

@@ -57,11 +57,12 @@ fn ordinary_files_give_the_plan_of_clean_ones() {
         (".paseo/workflows/partials/README.md", "${{"),
         (".paseo/drafts/wild.yml", "]["),
     ];
-    let variants: [Sources; 8] = [
+    let variants: [Sources; 9] = [
         each(&|path, text| (path.into(), format!("\u{feff}{text}"))),
         each(&|path, text| (path.into(), text.replace('\n', "\r\n"))),
         each(&|path, text| (path.replace(".yml", ".yaml"), text.into())),
         each(&|path, text| (format!(".\\{}", path.replace('/', "\\")), text.into())),
+        yaml(&|text| format!("---\n{text}---\n\n# The end.\n")),
         yaml(&|text| format!("# A comment.\n---\n{text}...\n")),
         yaml(&|text| {
             text.replace("  - id: a", "  - &first\n    id: a")
@@ -174,5 +175,18 @@ fn no_link_leads_out_of_the_folder() {
             [Code::UnreadableFile],
             "{linked}: {found}"
         );
+    }
+}
+
+#[test]
+fn a_character_that_cannot_be_seen_is_named() {
+    for (body, place, cause) in [
+        ("steps:\n\u{a0}\u{a0}- id: a\n    prompt: p", (4, 1), "U+00A0"),
+        ("steps:\n  - id: \u{1b}a", (4, 9), "control character"),
+        ("s\0t\0", (3, 2), "UTF-16"),
+    ] {
+        let found = check(&project(body)).diagnostics;
+        assert_eq!(found.iter().map(|problem| (problem.line, problem.column)).collect::<Vec<_>>(), [place], "{found}");
+        assert!(found.to_string().contains(cause), "{found}");
     }
 }

@@ -82,6 +82,13 @@ fn input_past_a_limit_is_refused() {
                 "{choices}\nsteps: [{{id: a, prompt: p, agent: {{provider: $<< paseo.inputs.n >>, model: $<< paseo.inputs.n >>}}}}]"
             )),
         ),
+        (
+            "choices of arguments",
+            project(&format!(
+                "{choices}\nsteps: [{{id: a, kind: command, run: [echo, {}]}}]",
+                format!("$<< paseo.inputs.n >>{},", "x".repeat(100_000)).repeat(4)
+            )),
+        ),
         ("partials", partials(&including(101), "x")),
         ("a partial's size", with(project(&including(1)), large, &"x".repeat(limits::PARTIAL_BYTES + 1))),
         (
@@ -103,4 +110,12 @@ fn a_flood_of_warnings_hides_no_error() {
     let steps = numbered(limits::DIAGNOSTICS + 50, |n| format!("  - {{id: s{n}, prompt: p}}\n"));
     let found = check(&project(&format!("steps:\n{steps}  - {{id: last, prompt: p, agent: nobody}}"))).diagnostics;
     assert_eq!((found.warnings().count(), found.errors().count()), (limits::DIAGNOSTICS, 1));
+}
+
+#[test]
+fn a_flood_of_keys_or_commands_is_one_error() {
+    assert_eq!(codes_of(&project(&numbered(20_000, |n| format!("k{n}: 1\n")))), ["unknown-key"]);
+    let run = "  - -exec\n  - env\n".repeat(10_000);
+    let body = format!("steps:\n- id: a\n  kind: command\n  run:\n{run}  - ls\n  - $<< paseo.prompt >>");
+    assert_eq!(codes_of(&project(&body)), ["untrusted-code"]);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_codes, project};
+use super::{assert_codes, codes_of, project, with};
 use crate::{Catalogue, Code, EventSpec, FactRule, FilterSpec, Loader};
 
 const SORT: &str = "{id: sort, prompt: p, output: {schema: {properties: {repo: {enum: [a, b]}, n: {type: integer}, files: {items: {properties: {path: {}}}}, extra: {additionalProperties: true}}}}";
@@ -61,6 +61,8 @@ fn fields_are_followed_through_lists_values_and_passes() {
         ("steps.sort.outputs.n == '3'", &["impossible-comparison"]),
         ("values.either == 'c'", &["impossible-comparison"]),
         ("paseo.inputs.repo != 'c'", &["impossible-comparison"]),
+        ("contains(['a', 'b'], steps.sort.outputs.repo)", &[]),
+        ("contains(['a', 'c'], steps.sort.outputs.repo)", &["impossible-comparison"]),
         ("steps.sort.status == 'success'", &["impossible-comparison"]),
     ] {
         assert_codes(&reading("", &format!("loop_to: sort\n    gate: {read}")), expected);
@@ -117,4 +119,48 @@ fn a_host_can_add_events_filters_and_outputs() {
     let checked = Loader::new(catalogue).check(&sources);
     assert_eq!(checked.diagnostics.iter().map(|problem| problem.code).collect::<Vec<_>>(), [Code::UnknownField]);
     assert_eq!(checked.plan.unwrap().workflows()[0].filters.facts[0].values, ["high"]);
+}
+
+#[test]
+fn a_connection_serves_one_provider() {
+    let on = |events: &str| {
+        format!("on: {events}\nfilters: {{from_users: [a], connection: work}}\nsteps: [{{id: a, prompt: p}}]")
+    };
+    assert_codes(&on("[github.issues, github.push, manual.run]"), &[]);
+    assert_codes(&on("[github.issues, slack.mention]"), &["filter-not-applicable"]);
+    assert_codes(&on("manual.run"), &["filter-not-applicable"]);
+}
+
+#[test]
+fn a_marker_that_is_never_evaluated_is_pointed_out() {
+    let step = |field: &str| format!("steps:\n  - id: a\n    prompt: p\n    {field}\n");
+    for field in [
+        "title: Fix #$<< paseo.prompt >>",
+        "tools: [$<< paseo.prompt >>]",
+        "agent: {provider: command, options: {run: [tool, $<< paseo.prompt >>]}}",
+        "if: \"'${{ paseo.prompt }}' == 'a'\"",
+    ] {
+        assert_codes(&step(field), &["ignored-marker"]);
+    }
+    for field in [
+        "title: 'Fix #${{ paseo.prompt }}'",
+        "title: >-\n      Fix #${{ paseo.prompt }}",
+        "title: Fix # ${{ paseo.prompt }}",
+        "agent: {provider: claude, options: {note: '${{ github.sha }}'}}",
+    ] {
+        assert_codes(&step(field), &[]);
+    }
+    let hub = "environments: {here: {kind: local, worktree: {mode: checkout-branch, branch: $<< paseo.prompt >>}}}
+agents: {quick: {provider: codex}}";
+    assert_eq!(codes_of(&with(project(&step("")), ".paseo/hub.yml", hub)), ["ignored-marker"]);
+}
+
+#[test]
+fn a_slip_for_a_schema_keyword_is_pointed_out() {
+    let codes = |schema: serde_json::Value| {
+        let sources = project("steps: [{id: a, prompt: p, output: {schema_file: schemas/a.json}}]");
+        codes_of(&with(sources, ".paseo/schemas/a.json", &schema.to_string()))
+    };
+    assert_eq!(codes(json!({"properties": {"a/b": {"anyOf": [{"enmu": [1]}]}}})), ["unknown-keyword"]);
+    assert_eq!(codes(json!({"properties": {"enmu": {"const": {"tpye": 1}}}, "x-owner": "a"})), [""; 0]);
 }

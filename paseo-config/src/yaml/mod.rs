@@ -18,9 +18,33 @@ use position::Positions;
 #[derive(Debug)]
 pub(crate) struct Document {
     pub(crate) file: File,
+    tree: Tree,
+    positions: OnceLock<Positions>,
+}
+
+/// All documents of a project are held at once, so each is three allocations however many nodes it has.
+#[derive(Debug, Default)]
+struct Tree {
     /// The root comes first. Empty if the file did not parse.
     slots: Vec<Slot>,
-    positions: OnceLock<Positions>,
+    /// Every key and string, end to end.
+    strings: String,
+    /// The members of every collection, end to end.
+    members: Vec<u32>,
+}
+
+/// A stretch of a tree's `strings` or `members`.
+#[derive(Debug, Clone, Copy, Default)]
+struct Stretch(u32, u32);
+
+impl Tree {
+    fn string(&self, Stretch(start, end): Stretch) -> &str {
+        &self.strings[start as usize..end as usize]
+    }
+
+    fn members(&self, Stretch(start, end): Stretch) -> &[u32] {
+        &self.members[start as usize..end as usize]
+    }
 }
 
 #[derive(Debug)]
@@ -29,7 +53,7 @@ struct Slot {
     parent: u32,
     /// Its place in that collection.
     ordinal: u32,
-    key: Box<str>,
+    key: Stretch,
     data: Data,
     /// Set once the node has been reported as unusable. For a misspelt key it holds the key that was meant.
     flaw: OnceLock<Box<str>>,
@@ -40,9 +64,9 @@ enum Data {
     Null,
     Bool(bool),
     Number(Number),
-    Text(Box<str>),
-    List(Vec<u32>),
-    Map(Vec<u32>),
+    Text(Stretch),
+    List(Stretch),
+    Map(Stretch),
 }
 
 /// The YAML type of a node.
@@ -71,19 +95,45 @@ impl Kind {
 
 impl Document {
     pub(crate) fn parse(file: File) -> Self {
-        let (slots, repeated) = parse::parse(&file).unwrap_or_default();
-        let document = Self { file, slots, positions: OnceLock::new() };
+        let (tree, repeated) = parse::parse(&file).unwrap_or_default();
+        let document = Self { file, tree, positions: OnceLock::new() };
         for id in repeated {
             let node = Node { document: &document, id };
             node.report_key(Code::DuplicateKey, format!("`{}` appears twice in this mapping", node.key()))
                 .help("remove one of them");
         }
+        document.warn_of_commented_markers();
         document
+    }
+
+    /// In `title: Fix #${{ n }}`, YAML takes the marker for a comment.
+    fn warn_of_commented_markers(&self) {
+        const OPENERS: [&str; 2] = [" #${{", " #$<<"];
+        let text = &self.file.text;
+        if !OPENERS.iter().any(|opener| text.contains(opener)) {
+            return;
+        }
+        let nodes = (0..self.tree.slots.len() as u32).map(|id| Node { document: self, id });
+        for node in nodes.filter(|node| node.kind() == Kind::Text) {
+            let Some(end) = node.place().filter(position::Place::is_plain).map(|place| place.value.end) else {
+                continue;
+            };
+            if OPENERS.iter().any(|opener| text[end..].starts_with(opener)) {
+                let place = || (node.path(), Some(end + 1..end + OPENERS[0].len()));
+                self.file
+                    .report_at(
+                        Code::IgnoredMarker,
+                        "this `#` starts a YAML comment, so the rest of the line is lost",
+                        place,
+                    )
+                    .help("quote the value, or write it as a `|` block");
+            }
+        }
     }
 
     /// `None` if the file did not parse, which has been reported.
     pub(crate) fn root(&self) -> Option<Node<'_>> {
-        (!self.slots.is_empty()).then_some(Node { document: self, id: 0 })
+        (!self.tree.slots.is_empty()).then_some(Node { document: self, id: 0 })
     }
 }
 
@@ -98,15 +148,15 @@ pub(crate) struct Node<'d> {
 
 impl<'d> Node<'d> {
     fn slot(self) -> &'d Slot {
-        &self.document.slots[self.id as usize]
+        &self.document.tree.slots[self.id as usize]
     }
 
     fn data(self) -> &'d Data {
         if self.is_rejected() { &Data::Null } else { &self.slot().data }
     }
 
-    fn nodes(self, ids: &'d [u32]) -> impl ExactSizeIterator<Item = Self> + Clone + use<'d> {
-        ids.iter().map(move |&id| Self { id, ..self })
+    fn nodes(self, members: Stretch) -> impl ExactSizeIterator<Item = Self> + Clone + use<'d> {
+        self.document.tree.members(members).iter().map(move |&id| Self { id, ..self })
     }
 
     pub(crate) fn file(self) -> &'d File {
@@ -115,7 +165,7 @@ impl<'d> Node<'d> {
 
     /// The key that it is under. Empty for an item of a list.
     pub(crate) fn key(self) -> &'d str {
-        &self.slot().key
+        self.document.tree.string(self.slot().key)
     }
 
     pub(crate) fn kind(self) -> Kind {
@@ -130,7 +180,7 @@ impl<'d> Node<'d> {
     }
 
     pub(crate) fn text(self) -> Option<&'d str> {
-        if let Data::Text(text) = self.data() { Some(text) } else { None }
+        if let Data::Text(text) = self.data() { Some(self.document.tree.string(*text)) } else { None }
     }
 
     pub(crate) fn bool(self) -> Option<bool> {
@@ -145,7 +195,7 @@ impl<'d> Node<'d> {
     pub(crate) fn typed(self) -> Option<String> {
         let as_typed = || self.place().filter(|place| place.exact).map(|place| &self.file().text[place.value]);
         match self.data() {
-            Data::Text(text) => Some(text.to_string()),
+            Data::Text(_) => self.text().map(str::to_owned),
             Data::Number(_) | Data::Bool(_) => Some(as_typed().map_or_else(|| self.json().to_string(), str::to_owned)),
             _ => None,
         }
@@ -153,7 +203,7 @@ impl<'d> Node<'d> {
 
     /// The items of a list. Anything else has none.
     pub(crate) fn items(self) -> impl ExactSizeIterator<Item = Self> + Clone + use<'d> {
-        self.nodes(if let Data::List(ids) = self.data() { ids } else { &[] })
+        self.nodes(if let Data::List(ids) = self.data() { *ids } else { Stretch::default() })
     }
 
     /// The items of a list, or else the node itself.
@@ -163,7 +213,7 @@ impl<'d> Node<'d> {
 
     /// The values of a mapping, each of which knows its [`key`](Self::key). Anything else has none.
     pub(crate) fn entries(self) -> impl ExactSizeIterator<Item = Self> + Clone + use<'d> {
-        self.nodes(if let Data::Map(ids) = self.data() { ids } else { &[] })
+        self.nodes(if let Data::Map(ids) = self.data() { *ids } else { Stretch::default() })
     }
 
     /// The value under `key`. Under a misspelling of `key` there is a rejected one: it is present, but says nothing.
@@ -196,7 +246,7 @@ impl<'d> Node<'d> {
             Data::Null => Value::Null,
             Data::Bool(value) => Value::Bool(*value),
             Data::Number(number) => Value::Number(number.clone()),
-            Data::Text(text) => Value::String(text.to_string()),
+            Data::Text(_) => self.text().into(),
             Data::List(_) => self.items().map(Self::json).collect(),
             Data::Map(_) => self.entries().map(|entry| (entry.key(), entry.json())).collect(),
         }
@@ -290,9 +340,9 @@ impl<'d> Node<'d> {
     fn path(self) -> String {
         let mut path = String::new();
         for node in self.route() {
-            let parent = &self.document.slots[node.slot().parent as usize];
-            match parent.data {
-                Data::List(_) if &*parent.key == parse::MERGE => {}
+            let parent = Self { id: node.slot().parent, ..self };
+            match parent.slot().data {
+                Data::List(_) if parent.key() == parse::MERGE => {}
                 Data::List(_) => path += &format!("[{}]", node.slot().ordinal),
                 _ if node.key() == parse::MERGE => {}
                 _ => push_key(&mut path, node.key()),

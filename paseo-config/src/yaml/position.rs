@@ -172,6 +172,11 @@ fn without_properties(mut source: &str) -> &str {
 }
 
 impl Place {
+    /// Whether it is a scalar without quotes that is no block.
+    pub(super) fn is_plain(&self) -> bool {
+        self.exact && self.style == Some(ScalarStyle::Plain)
+    }
+
     /// Where `range` of the string `value` is in the file.
     ///
     /// Folding and indentation only change white space, so the n-th other character is the same in both.
