@@ -55,6 +55,17 @@ export class Canvas {
     redraw();
   }
 
+  /** @param {HTMLElement} element */
+  #attach(element) {
+    this.#element = element;
+    let width = 0;
+    new ResizeObserver(() => {
+      // A scroll bar that comes or goes is no reason to lose someone's place.
+      if (Math.abs(element.clientWidth - width) > MARGIN) this.reset();
+      width = element.clientWidth;
+    }).observe(element);
+  }
+
   /** Starts over from a readable size, with the selected step in sight. */
   reset() {
     this.fit(0.6);
@@ -68,7 +79,7 @@ export class Canvas {
     /** @type {(offset: number, start: number, length: number, room: number) => number} */
     const within = (offset, start, length, room) => {
       const [near, far] = [offset + start * this.#zoom, offset + (start + length) * this.#zoom];
-      return near >= 0 && far <= room ? offset : offset + (room - near - far) / 2;
+      return near >= 0 && far <= room ? offset : offset + (near < 0 ? MARGIN - near : room - MARGIN - far);
     };
     this.#x = within(this.#x, box.x, NODE.width, this.#element.clientWidth);
     this.#y = within(this.#y, box.y, NODE.height, this.#element.clientHeight);
@@ -171,13 +182,12 @@ export class Canvas {
     const all = [...boxes.values()];
     const placed = nodes.flatMap((node) => (boxes.has(node.id) ? [{ node, box: /** @type {Box} */ (boxes.get(node.id)) }] : []));
     const wired = this.#wire && boxes.get(this.#wire.from);
-    const mounted = (/** @type {HTMLElement} */ element) => ((this.#element = element), this.reset());
     return h("div.canvas", {
       class: editing && "editing",
       role: "group",
       "aria-label": "Graph of steps",
       tabindex: 0,
-      mounted,
+      mounted: this.#attach.bind(this),
       onpointerdown: this.#press.bind(this),
       onwheel: this.#wheel.bind(this),
       onkeydown: this.#key.bind(this),

@@ -64,6 +64,7 @@ export function arrange(nodes, saved) {
     const rows = [...Map.groupBy(family, (node) => depth.get(node.id) ?? 0)].sort(([a], [b]) => a - b).map(([, row]) => row);
     /** @type {Map<string, number>} */
     const centres = new Map();
+    const reach = Math.max(...rows.map((row) => row.reduce((width, node) => width + box(node).width + GAP.x, -GAP.x))) / 2;
     let y = 0;
     for (const row of rows) {
       // A step wants to be under the middle of those that it follows, which also keeps edges from crossing.
@@ -74,7 +75,9 @@ export function arrange(nodes, saved) {
         Object.assign(box(node), { x: Math.max(free, wish(node) - box(node).width / 2), y });
         free = box(node).x + box(node).width + GAP.x;
       }
-      const drift = mean(row.map((node) => box(node).x + box(node).width / 2 - wish(node)));
+      const excess = mean(row.map((node) => box(node).x + box(node).width / 2 - wish(node)));
+      // Rows stay within the widest one, or a long graph would wander off sideways.
+      const drift = Math.min(Math.max(excess, free - GAP.x - reach), box(row[0]).x + reach);
       for (const node of row) centres.set(node.id, (box(node).x -= drift) + box(node).width / 2);
       y += Math.max(...row.map((node) => box(node).height)) + GAP.y;
     }

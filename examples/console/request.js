@@ -49,6 +49,7 @@ export function requestCard(request, { mayVote, run, voted }) {
       request.snapshot.diff ? diff(request.snapshot.diff) : h("p.muted", null, "No file has changed.")),
     !request.closed && fold(`results ${key}`, "The results that this covers", () => results(request, run())),
     votes(request),
+    failure(ballots.get(key)?.action.error),
     !request.closed && (mayVote ? ballot(request, voted) : h("p.muted", null, waitingFor(request))));
 }
 
@@ -82,7 +83,6 @@ function ballot(request, voted) {
   const hint = request.outcomes.includes("request_changes") && "If the work is sent back, this is the feedback that it gets.";
   return h("div.stack", { key: "ballot" },
     field("Note", h("textarea", { rows: 2, value: state.note, oninput: withValue((note) => (state.note = note)) }), hint),
-    failure(state.action.error),
     h("div.actions.ballot", null, request.outcomes.map((outcome) =>
       h("button", { class: looks[outcome], disabled: state.action.busy, onclick: () => vote(outcome) }, OUTCOMES[outcome][0]))));
 }
@@ -105,11 +105,23 @@ function results(request, run) {
   }
   const shown = run.steps.filter((step) => before.has(step.id) && !children.has(step.id) && (step.text || hasOutput(step)));
   if (!shown.length) return h("p.muted", null, "No earlier step has a result.");
-  return shown.map((step) => section(step.id, step.text && verbatim(step.text), hasOutput(step) && verbatim(step.outputs)));
+  return shown.map((step) => section(step.id, step.text && verbatim(step.text), hasOutput(step) && output(step.outputs)));
 }
 
 /** @param {Pick<Step, "outputs">} step */
 export const hasOutput = ({ outputs }) => outputs !== null && !(outputs?.constructor === Object && !Object.keys(outputs).length);
+
+/**
+ * A result. JSON would fold a log or an essay into one line, so fields like that are shown apart.
+ * @param {unknown} value
+ */
+export function output(value) {
+  const fields = value?.constructor === Object ? Object.entries(value) : [];
+  const long = fields.filter(([, text]) => typeof text === "string" && text.includes("\n"));
+  if (!long.length) return verbatim(value);
+  const rest = fields.filter((field) => !long.includes(field));
+  return h("div.part", null, rest.length > 0 && verbatim(Object.fromEntries(rest)), long.map(([name, text]) => [h("code.muted", null, name), verbatim(text)]));
+}
 
 /** @param {string} text A unified diff. */
 function diff(text) {

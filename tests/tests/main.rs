@@ -8,6 +8,7 @@ mod authoring;
 mod bad_input;
 mod command_line;
 mod command_steps;
+mod console;
 mod daemons;
 mod decisions;
 mod drafts;

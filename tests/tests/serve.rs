@@ -200,6 +200,17 @@ fn the_console_has_a_policy_and_answers_to_its_own_names() {
 }
 
 #[test]
+fn webhooks_and_agents_tools_have_guards_of_their_own() {
+    let sandbox = project("hub finish");
+    sandbox.host_file("connections: {ci: {kind: webhook, secret: {env: CI_SECRET}}}");
+    sandbox.run(&["serve", "--listen", "127.0.0.1:0"]).exits(1).says("CI_SECRET");
+    let server = Server::with(&sandbox, |command, _| _ = command.env("CI_SECRET", format!("whsec_{}", "A".repeat(32))));
+    // A person's token opens neither, and a webhook may come by any name.
+    assert_eq!(status(server.post("/webhooks/ci", json!({})).header("host", "tunnel.example.com")), 401);
+    assert_eq!(status(server.post("/agent-executions/00000000-0000-4000-8000-000000000000/mcp", json!({}))), 401);
+}
+
+#[test]
 fn an_agent_that_starts_a_server_gets_no_link() {
     let sandbox = project("hub finish");
     let server = Server::with(&sandbox, |command, _| _ = command.env("PASEO_EXECUTION_ID", "1"));

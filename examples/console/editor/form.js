@@ -50,21 +50,22 @@ export class Form {
   /**
    * @param {string} label
    * @param {Path} path
-   * @param {{ hint?: string, placeholder?: string, type?: string, read?: (text: string) => unknown }} [options]
+   * @param {{ hint?: string, placeholder?: string, type?: string, read?: (text: string) => unknown, blank?: unknown }} [options]
+   *   `blank` is what an empty field means, if not that the key is absent.
    */
-  text(label, path, { hint, placeholder, type, read = (text) => text } = {}) {
+  text(label, path, { hint, placeholder, type, read = (text) => text, blank } = {}) {
     const value = this.get(path);
     if (isMap(value)) return fixed(label, value);
-    const oninput = withValue((text) => this.set(path, text === "" ? undefined : read(text)));
+    const oninput = withValue((text) => this.set(path, text === "" ? blank : read(text)));
     return field(label, h("input", { type, step: type && "any", placeholder, autocapitalize: "off", spellcheck: "false", value: names(value).join(", "), oninput }), hint);
   }
 
   /** @type {(label: string, path: Path, placeholder?: string) => Child} */
   number = (label, path, placeholder) => this.text(label, path, { type: "number", placeholder, read: Number });
 
-  /** @type {(label: string, path: Path, hint?: string, read?: (item: string) => unknown) => Child} */
-  list = (label, path, hint = "Separated by commas.", read = (item) => item) =>
-    this.text(label, path, { hint, read: (text) => text.split(",").map((item) => item.trim()).filter(Boolean).map(read) });
+  /** @type {(label: string, path: Path, options?: { hint?: string, read?: (item: string) => unknown, blank?: unknown }) => Child} */
+  list = (label, path, { hint = "Separated by commas.", read = String, blank } = {}) =>
+    this.text(label, path, { hint, blank, read: (text) => text.split(",").map((item) => item.trim()).filter(Boolean).map(read) });
 
   /**
    * @param {string} label
@@ -92,6 +93,7 @@ export class Form {
    */
   template(label, path, chips, { rows = 2, hint, bare, lines } = {}) {
     const value = this.get(path);
+    if (isMap(value) || (lines && names(value).some((item) => item.includes("\n")))) return fixed(label, value);
     const read = (/** @type {string} */ text) => (lines ? text.replace(/\n$/, "").split("\n") : text === "" && path.length === 1 ? undefined : text);
     /** @param {Event} event */
     const insert = (event) => {

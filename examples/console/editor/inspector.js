@@ -33,10 +33,10 @@ export function workflowFields(form, { agents, environments }) {
     form.get(["on"]) !== undefined && form.list("Who may start it", ["filters", "from_users"]),
     form.text("Longest working time", ["max_runtime"], { placeholder: "2h" }),
     h("div.pair", null, form.choice("Default agent", ["defaults", "agent"], agents), form.choice("Default environment", ["defaults", "environment"], environments)),
-    form.map("Roles", "role", "roles", [], (name) => form.list(`People in ${name}`, ["roles", name])),
+    form.map("Roles", "role", "roles", [], (name) => form.list(`People in ${name}`, ["roles", name], { blank: [] })),
     form.map("Inputs", "input", "inputs", { type: "string" }, (name) => [
       field(`Type of ${name}`, select(["string", "number", "boolean"], String(form.get(["inputs", name, "type"])), (type) => form.set(["inputs", name, "type"], type))),
-      form.list(`Choices of ${name}`, ["inputs", name, "choices"], "Separated by commas. With none, anything goes.", typed(name)),
+      form.list(`Choices of ${name}`, ["inputs", name, "choices"], { hint: "Separated by commas. With none, anything goes.", read: typed(name) }),
       form.text(`Default of ${name}`, ["inputs", name, "default"], { read: typed(name) }),
       form.flag(`${name} is required`, ["inputs", name, "required"]),
     ]),

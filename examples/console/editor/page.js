@@ -221,9 +221,12 @@ class Editor {
           Object.keys(KINDS).map((kind) => h("button", { "aria-label": `Add ${kind} step`, onclick: () => this.#add(kind) }, `+ ${words(kind)}`)),
           button("Auto-layout", () => (file.change({ positions: {} }), this.#afterDrawing(() => this.#canvas.reset()))))),
       this.#complaint && notice("waits", this.#complaint),
-      asText ? this.#text() : this.#graph(outline, problems),
-      h("div.card.problems", { role: "region", "aria-label": "Problems", "aria-live": "polite", "aria-busy": !file.settled },
-        problems.length ? diagnostics(problems, show) : h("p.muted", null, file.checked.value ? "No problems found." : "Checking…")),
+      h("div.card.split", { class: asText && "single" },
+        h("div.workspace", null,
+          asText ? this.#text() : this.#graph(outline, problems),
+          h("div.problems", { role: "region", "aria-label": "Problems", "aria-live": "polite", "aria-busy": !file.settled },
+            problems.length ? diagnostics(problems, show) : h("p.muted", null, file.checked.value ? "No problems found." : "Checking…"))),
+        !asText && h("div.panel.stack", { key: this.#visit, role: "region", "aria-label": "Inspector" }, this.#inspector(outline))),
       this.#starting?.());
   }
 
@@ -248,11 +251,9 @@ class Editor {
     const wrong = new Set(problems.filter(({ severity }) => severity === "error").map((problem) => this.#owner(problem, outline)));
     const nodes = outline.nodes((entry) => wrong.has(entry));
     const editing = { move: this.#move, connect: this.#connect, remove: this.#remove };
-    return h("div.card.split", null,
-      h("div.stage", null,
-        this.#canvas.view({ nodes, boxes: arrange(nodes, this.file.state.positions).boxes, selection: this.#selection, select: this.#select, editing }),
-        !nodes.length && h("p.hint", null, "Add a first step with the buttons above.")),
-      h("div.panel.stack", { key: this.#visit, role: "region", "aria-label": "Inspector" }, this.#inspector(outline)));
+    return h("div.stage", null,
+      this.#canvas.view({ nodes, boxes: arrange(nodes, this.file.state.positions).boxes, selection: this.#selection, select: this.#select, editing }),
+      !nodes.length && h("p.hint", null, "Add a first step with the buttons above."));
   }
 
   /**

@@ -81,7 +81,7 @@ export function dropped({ query }) {
       h("p", null, h("strong", null, event.events.join(", ")), event.sender && h("span.muted", null, ` from ${event.sender}`)),
       h("p", null, REASONS[event.reason] ?? words(event.reason)),
       event.detail && h("p.muted", null, code(sentence(event.detail))),
-      event.unmatched.map(({ workflow, why }) => h("p.muted", null, `${workflow}: `, code(why)))),
+      event.unmatched.filter(({ why }) => why !== event.detail).map(({ workflow, why }) => h("p.muted", null, `${workflow}: `, code(why)))),
     h("small", null, when(event.created_at)));
 
   return {

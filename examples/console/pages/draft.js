@@ -5,7 +5,7 @@ import { Canvas } from "../canvas.js";
 import { h } from "../dom.js";
 import { Outline } from "../editor/outline.js";
 import { arrange } from "../layout.js";
-import { Action, badge, diagnostics, failure, heading, loaded, notice, section, verbatim } from "../ui.js";
+import { Action, badge, diagnostics, failure, heading, loaded, notice, section } from "../ui.js";
 
 /** @import { Diagnostic, Page, Visit, Yaml } from "../types.js" */
 
@@ -37,11 +37,10 @@ export function draft({ id }) {
         h("p.muted", null, "An agent wrote this. It can use only the project's named agents, and does nothing until it is activated."),
         failure(action.error),
         problems.length > 0 && notice(broken ? "bad" : "waits", diagnostics(problems)),
+        report && h("div.card.whole", null, section("What it can do", h("pre.data.columns", { tabindex: 0 }, report))),
         h("div.card.split", null,
           canvas.view({ nodes, boxes: arrange(nodes, {}).boxes, selection: {}, select() {} }),
-          h("div.panel.stack.whole", null,
-            report && section("What it can do", verbatim(report)),
-            section("The file", h("pre.data", { tabindex: 0 }, text)))),
+          h("div.panel.stack.whole", null, section("The file", h("pre.data", { tabindex: 0 }, text)))),
       ];
     }),
   };

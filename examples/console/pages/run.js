@@ -5,7 +5,7 @@ import { Canvas } from "../canvas.js";
 import { h, redraw } from "../dom.js";
 import { count, dollars, duration, plain, sentence, words } from "../format.js";
 import { arrange } from "../layout.js";
-import { hasOutput, requestCard, votes } from "../request.js";
+import { hasOutput, output, requestCard, votes } from "../request.js";
 import { Action, badge, code, facts, failure, fold, heading, loaded, notice, section, select, tone, verbatim, when } from "../ui.js";
 
 /** @import { Child } from "../dom.js" */
@@ -30,6 +30,10 @@ export function run({ id }) {
   const action = new Action();
   /** @type {Map<string, string>} */
   const activity = new Map();
+  /** @type {Map<string, string | undefined>} */
+  const statuses = new Map();
+  /** @type {Set<number>} A request that is withdrawn while on the page stays, so that another cannot take its place unnoticed. */
+  const seen = new Set();
   /** @type {string | undefined} Until a step is picked, the page follows the work. */
   let picked;
   let followed = "";
@@ -43,7 +47,11 @@ export function run({ id }) {
   /** @param {Update} update */
   function update({ type, run, step = "", status, activity: sign }) {
     if (type !== "refresh" && run !== id) return;
-    if (type === "step" && status === "pending") activity.delete(step);
+    if (type === "step") {
+      // What an earlier attempt did is not this one's.
+      if (statuses.get(step) !== status && ["pending", "running"].includes(status ?? "")) activity.delete(step);
+      statuses.set(step, status);
+    }
     if (!sign) return void live.refresh();
     const before = activity.get(step) ?? "";
     const text = sign.kind === "tool" ? `${/[^\n]$/.test(before.slice(-1)) ? "\n" : ""}▸ ${sign.text}\n` : (sign.text ?? "");
@@ -93,6 +101,8 @@ export function run({ id }) {
       const step = run.steps.find(({ id }) => id === picked) ?? mostTelling(run);
       if (step && step.id !== followed) requestAnimationFrame(() => canvas.reveal((followed = step.id)));
       const open = run.steps.flatMap((step) => step.requests).filter((request) => !request.closed);
+      open.forEach(({ number }) => seen.add(number));
+      const cards = run.steps.flatMap((step) => step.requests).filter(({ number, closed }) => seen.has(number) && (!closed || (closed === "withdrawn" && open.length)));
       const failed = isOver(run) && !["succeeded", "rejected"].includes(run.status);
       return [
         heading([run.workflow, badge(run.status)], run.may_steer && [
@@ -107,7 +117,7 @@ export function run({ id }) {
         ]),
         failure(action.error),
         !open.length && why(run),
-        h("div.stack", { hidden: !open.length }, open.map((request) =>
+        h("div.stack", { hidden: !open.length }, cards.map((request) =>
           requestCard(request, { mayVote: run.may_vote.includes(request.number), run: () => run, voted: () => live.refresh() }))),
         step && h("div.card.split", null,
           canvas.view({ ...run.graph, selection: { step: step.id }, select: ({ step }) => (picked = step) }),
@@ -154,12 +164,12 @@ const work = (done) => h("div.stack", null,
   done.notes.map((note) => notice("quiet", code(sentence(note)))),
   done.prompt && section("Prompt", verbatim(done.prompt)),
   done.text && section("Final message", verbatim(done.text)),
-  hasOutput(done) && section("Output", verbatim(done.outputs)),
+  hasOutput(done) && section("Output", output(done.outputs)),
   done.replies.length > 0 && section("Replies", done.replies.map(verbatim)));
 
 /** @param {Execution} launch */
 function launchFold(launch) {
-  const status = launch.ended_at === null ? "running" : launch.reason ? "failed" : "succeeded";
+  const status = launch.ended_at === null ? "running" : launch.reason === "stopped" ? "cancelled" : launch.reason ? "failed" : "succeeded";
   const name = `${launch.item === null ? "" : `Item ${launch.item}, `}pass ${launch.pass}, attempt ${launch.attempt}`;
   const { cost_usd: cost = null, input_tokens = 0, output_tokens = 0 } = launch.usage ?? {};
   return fold(launch.id, [sentence(name), " ", badge(status, words(launch.reason ?? status))], () => h("div.stack", null,

@@ -3,7 +3,7 @@
 import { Live, call, withQuery } from "../api.js";
 import { h, withValue } from "../dom.js";
 import { count } from "../format.js";
-import { Action, badge, diagnostics, dialog, empty, failure, field, heading, loaded, notice, select } from "../ui.js";
+import { Action, badge, code, diagnostics, dialog, empty, failure, field, heading, loaded, notice, select } from "../ui.js";
 
 /** @import { Catalogue, Input, Page, Visit, Workflow } from "../types.js" */
 
@@ -25,6 +25,7 @@ export function workflows({ me }) {
   /** @type {ReturnType<typeof starter> | undefined} */
   let starting;
   let search = "";
+  let chosen = "";
 
   /** @param {Workflow} workflow */
   const row = (workflow) => h("li.row", { key: workflow.name },
@@ -37,10 +38,11 @@ export function workflows({ me }) {
 
   /** @param {Preset} preset */
   function presetCard({ name, about, added }) {
-    const add = () => adding.run(() => call("POST", `presets/${name}`).finally(() => live.refresh()));
+    const add = () => adding.run(() => call("POST", `presets/${(chosen = name)}`).finally(() => live.refresh()));
     return h("li.card.stack", { key: name },
       h("strong", null, name),
-      h("p.muted.grow", null, about),
+      h("p.muted.grow", null, code(about)),
+      chosen === name && failure(adding.error),
       h("div.actions", null, added ? badge("succeeded", "Added") : h("button", { "aria-label": `Add ${name}`, disabled: adding.busy, onclick: add }, "Add")));
   }
 
@@ -65,7 +67,6 @@ export function workflows({ me }) {
         found.length > SHOWN_AT_ONCE && h("p.muted", null, `${found.length - SHOWN_AT_ONCE} more: find one by its name.`),
         presets.length > 0 && layout === "bundle" && h("section.stack", null,
           h("h2", null, "Presets"),
-          failure(adding.error),
           h("ul.tiles", null, presets.map(presetCard))),
         starting?.(),
       ];

@@ -10,6 +10,7 @@ use paseo_providers::api::{Api, Metrics, Objection, Preset, Project, Site, Token
 use paseo_providers::hub;
 use serde_json::json;
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 
 use crate::exit::Exit;
 use crate::follow::Signals;
@@ -20,7 +21,8 @@ use crate::presets::PRESETS;
 use crate::{console, terminal};
 
 /// The engine takes up to 8 s to stop its agents, and supervisors commonly kill after 10.
-const SHUTDOWN: Duration = Duration::from_secs(9);
+const SHUTDOWN: Duration = Duration::from_millis(8500);
+const LAST_ANSWERS: Duration = Duration::from_millis(500);
 
 /// Serve triggers, the HTTP API and the console
 #[derive(clap::Args)]
@@ -81,12 +83,10 @@ impl Args {
             signals.next().await;
         }
         tracing::info!("shutting down");
-        let stop = async {
-            // The link may be in a log by now, and the next start prints a new one.
-            let (tokens, id) = (Tokens::new(engine.store().clone()), link.as_ref().ok().and_then(Option::as_ref));
-            let _ = tokio::join!(engine.shutdown(), server, tokens.revoke(|token| Some(&token.id) == id));
-        };
-        if tokio::time::timeout(SHUTDOWN, stop).await.is_err() {
+        // The link may be in a log by now, and the next start prints a new one.
+        let (tokens, id) = (Tokens::new(engine.store().clone()), link.as_ref().ok().and_then(Option::as_ref));
+        let stop = async { tokio::join!(engine.shutdown(), tokens.revoke(|token| Some(&token.id) == id)) };
+        if timeout(SHUTDOWN, stop).await.is_err() || timeout(LAST_ANSWERS, server).await.is_err() {
             tracing::warn!("stopped without waiting for all requests");
         }
         link.map(|_| Exit::Success)

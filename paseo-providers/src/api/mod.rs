@@ -17,6 +17,7 @@
 
 mod access;
 mod caller;
+mod drafts;
 mod manual;
 mod metrics;
 mod problem;
@@ -185,6 +186,10 @@ fn routes() -> Vec<Route> {
         route(Method::POST, "/api/v1/file/check", workflows::check),
         route(Method::GET, "/api/v1/presets", workflows::presets),
         route(Method::POST, "/api/v1/presets/{name}", workflows::add_preset),
+        route(Method::GET, "/api/v1/drafts", drafts::list),
+        route(Method::GET, "/api/v1/drafts/{name}", drafts::show),
+        route(Method::DELETE, "/api/v1/drafts/{name}", drafts::discard),
+        route(Method::POST, "/api/v1/drafts/{name}/activate", drafts::activate),
         route(Method::GET, "/api/v1/session", access::me),
         route(Method::DELETE, "/api/v1/session", access::sign_out),
         route(Method::POST, "/api/v1/sign-in-links", access::invite),

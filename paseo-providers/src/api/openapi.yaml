@@ -341,6 +341,60 @@ paths:
       summary: Add a preset, with the agents and environments that it needs (admin)
       responses: &done { "204": { description: Done }, default: *problem }
 
+  /api/v1/drafts:
+    get:
+      operationId: listDrafts
+      summary: List agents' drafts (admin)
+      responses:
+        "200":
+          description: The drafts
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [drafts]
+                properties:
+                  drafts: { type: array, items: { type: object, required: [name], properties: { name: { type: string } } } }
+        default: *problem
+
+  /api/v1/drafts/{name}:
+    parameters: *named
+    get:
+      operationId: showDraft
+      summary: Read a draft (admin)
+      responses:
+        "200":
+          description: The draft
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [text, version, document, diagnostics, report]
+                properties:
+                  text: { type: string }
+                  version: { type: string }
+                  document: *document
+                  diagnostics: *diagnostics
+                  report: { type: [string, "null"], description: What it would be able to do. }
+        default: *problem
+    delete:
+      operationId: discardDraft
+      summary: Delete a draft (admin)
+      responses: *done
+
+  /api/v1/drafts/{name}/activate:
+    parameters: *named
+    post:
+      operationId: activateDraft
+      summary: Put a draft in force, if it is still as it was read (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, additionalProperties: false, required: [version], properties: { version: { type: string } } }
+      responses: *done
+
   /api/v1/sessions:
     post:
       operationId: signIn

@@ -27,8 +27,8 @@ type PresetFiles = dyn Fn(&Sources) -> Result<Vec<(String, String)>, String> + S
 /// Files that do not pass the checks never replace a plan that did.
 #[derive(Clone)]
 pub struct Project {
-    dir: PathBuf,
-    loader: Arc<Loader>,
+    pub(super) dir: PathBuf,
+    pub(super) loader: Arc<Loader>,
     requirements: Vec<Arc<Requirement>>,
     pub(super) presets: Vec<Preset>,
     standing: Sender<Arc<Standing>>,
@@ -197,7 +197,7 @@ impl Project {
         Ok(plan)
     }
 
-    fn reload(&self, engine: &Engine) {
+    pub(super) fn reload(&self, engine: &Engine) {
         match self.load_and(|plan| engine.reload(plan.clone())) {
             Ok(plan) => tracing::info!(workflows = plan.workflows().len(), "reloaded"),
             Err(LoadError(problems)) => {

@@ -5,6 +5,7 @@ use similar::{Algorithm, capture_diff_slices};
 use yaml_edit::{AsYaml, ScalarValue, YamlFile, YamlNode};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
+const EXACT_IN_A_BROWSER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// What `text` means, with aliases and merges resolved and every key a string, if it is a YAML mapping.
 pub(in crate::api) fn read(text: &str) -> Option<Value> {
@@ -24,6 +25,11 @@ fn resolve(value: &mut Value) -> Option<()> {
             });
             *entries = named.collect::<Option<_>>()?;
             if entries.contains_key("<<") { value.apply_merge().ok() } else { Some(()) }
+        }
+        // A browser would round a long id, and write the wrong digits back with the rest of its list.
+        Value::Number(number) if !number.is_f64() && number.as_f64()?.abs() >= EXACT_IN_A_BROWSER => {
+            *value = number.to_string().into();
+            Some(())
         }
         Value::Tagged(_) => None,
         _ => Some(()),
@@ -52,7 +58,7 @@ pub(in crate::api) fn rewrite(text: &str, wanted: &Value) -> Option<String> {
     None
 }
 
-/// Numbers have been through a browser, which knows only doubles: a long id that it rounded has not been edited.
+/// A browser does not tell `1.0` from `1`.
 fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
@@ -110,11 +116,23 @@ impl Slot<'_> {
                 });
                 self.edit_inside(&Value::Sequence(Vec::new()), new);
             }
-            Value::String(text) if fits_a_block(text) => self.put(ScalarValue::literal(text)),
+            Value::String(text) if fits_a_block(text) => self.put_block(text),
+            Value::String(text) if text.contains(char::is_control) => self.put(ScalarValue::double_quoted(text)),
             Value::String(text) => self.put(text),
             Value::Number(number) => self.put(ScalarValue::parse(number.to_string())),
             Value::Bool(value) => self.put(*value),
             Value::Null | Value::Tagged(_) => self.put(ScalarValue::null()),
+        }
+    }
+
+    /// The blank lines after a block belong to it, and would go with the old one.
+    fn put_block(&self, text: &str) {
+        let (old, block) = (self.get().map(|old| old.to_string()).unwrap_or_default(), ScalarValue::literal(text));
+        let ends = old[old.trim_end().len()..].matches('\n').count();
+        let spaced = format!("key: {}{}", block.to_yaml_string().trim_end_matches('\n'), "\n".repeat(ends));
+        match spaced.parse::<yaml_edit::Document>().ok().and_then(|document| document.get("key")) {
+            Some(spaced) if ends > 1 && old.starts_with(['|', '>']) && !text.ends_with("\n\n") => self.put(spaced),
+            _ => self.put(block),
         }
     }
 
@@ -135,7 +153,9 @@ impl Slot<'_> {
 }
 
 fn fits_a_block(text: &str) -> bool {
-    text.contains('\n') && !text.trim().is_empty() && !text.contains(|c: char| c.is_control() && c != '\n')
+    // A parser takes a tab that opens a block for indentation.
+    let opens_well = text.trim_start_matches([' ', '\n']).starts_with(|c: char| !c.is_whitespace());
+    opens_well && text.contains('\n') && !text.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t'))
 }
 
 fn edit_mapping(node: &yaml_edit::Mapping, old: &Mapping, new: &Mapping) {
@@ -190,6 +210,7 @@ steps:
     prompt: |
       Build it.
         Indented.
+
     budget_usd: 1.0  # enough
 
   # Looks at it.
@@ -218,12 +239,13 @@ steps:
     }
 
     #[test]
-    fn numbers_that_a_browser_rounded_are_not_edits() {
+    fn numbers_survive_a_browser() {
         let text = edited(FILE, |file| {
-            file["filters"]["from_users"][0] = 1_234_567_890_123_456_800_u64.into();
+            assert_eq!(file["filters"]["from_users"], yaml("['1234567890123456789']"));
+            file["filters"]["from_users"] = yaml("['1234567890123456789', other]");
             file["steps"][0]["budget_usd"] = 1.into();
         });
-        assert_eq!(text, FILE);
+        assert_eq!(text, FILE.replace("789]", "789, other]"));
     }
 
     #[test]
@@ -242,6 +264,13 @@ steps:
             .replace("text: Look", "text: 'Look: ${{ paseo.prompt }}'")
             .replace("'Ship?'}", "'Ship?', approvals: 2}");
         assert_eq!(text, expected);
+    }
+
+    #[test]
+    fn the_gap_after_a_block_stays() {
+        let text = "steps:\n  - prompt: |\n      Old\n\n  # Next.\n  - id: next\n";
+        let new = edited(text, |file| file["steps"][0]["prompt"] = "New\n".into());
+        assert_eq!(new, text.replace("Old", "New"));
     }
 
     #[test]

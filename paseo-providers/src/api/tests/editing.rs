@@ -129,3 +129,36 @@ async fn a_preset_is_added_unless_the_host_objects() {
     assert_eq!([&presets[0]["added"], &presets[1]["added"]], [true, false]);
     assert!(!server.dir.path().join(".paseo/workflows/needy.yml").exists());
 }
+
+#[tokio::test]
+async fn a_draft_is_inert_until_the_version_that_was_read_is_activated() {
+    const DRAFT: &str = ".paseo/drafts/idea.yml";
+    let server = Server::new().await;
+    let admin = server.client("admin").await;
+    let text =
+        "name: idea\nmax_runtime: 1h\ndefaults: {environment: here}\nsteps: [{id: a, agent: coder, prompt: First}]\n";
+    let activate =
+        async |shown: &Value| admin.post("drafts/idea/activate", json!({ "version": shown["version"] })).await;
+    fs::create_dir(server.dir.path().join(".paseo/drafts")).unwrap();
+    server.write(DRAFT, text);
+    assert_eq!(admin.get("drafts").await.is(200)["drafts"], json!([{ "name": "idea" }]));
+    admin.post("runs", json!({ "workflow": "idea" })).await.fails(404, "workflow_not_found");
+    let first = admin.get("drafts/idea").await.is(200);
+    assert!(first["report"].as_str().unwrap().contains("coder"), "{first}");
+
+    server.write(DRAFT, &text.replace("agent: coder, prompt: First", "kind: command, run: 'true'"));
+    activate(&first).await.fails(409, "file_changed");
+    let overreaching = admin.get("drafts/idea").await.is(200);
+    assert_eq!(overreaching["diagnostics"][0]["code"], "draft-authority");
+    activate(&overreaching).await.fails(422, "invalid_configuration");
+
+    server.write(DRAFT, text);
+    activate(&first).await.is(204);
+    assert_eq!(admin.run("idea").await["status"], "succeeded");
+    admin.get("drafts/idea").await.fails(404, "draft_not_found");
+    admin.get("drafts/..%2Fhub").await.fails(422, "invalid_configuration");
+
+    server.write(DRAFT, text);
+    admin.call(Method::DELETE, "drafts/idea", Value::Null).await.is(204);
+    assert_eq!(admin.get("drafts").await.is(200)["drafts"], json!([]));
+}
