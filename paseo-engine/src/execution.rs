@@ -11,6 +11,7 @@ use crate::clock::Time;
 use crate::driver::{Mailbox, Message};
 use crate::engine::Engine;
 use crate::id::{ExecutionId, RunId};
+use crate::issued::Issued;
 use crate::run::{Input, JobId, Report};
 use crate::tools::HubTools;
 use crate::update::{Activity, Update};
@@ -28,6 +29,7 @@ struct Inner {
     last_activity: AtomicU64,
     tools_listed: AtomicBool,
     session: Mutex<Option<String>>,
+    issued: Issued,
 }
 
 /// Which execution this is.
@@ -74,6 +76,7 @@ impl Execution {
             last_activity: engine.now().as_millis().into(),
             tools_listed: false.into(),
             session: Mutex::default(),
+            issued: Issued::default(),
             signal: watch::Sender::default(),
             engine,
             mailbox,
@@ -128,9 +131,10 @@ impl Execution {
     }
 
     /// Shows a sign of life, which restarts the idle clock. A notice that a request is being retried is not one.
-    pub fn activity(&self, activity: Activity) {
+    pub fn activity(&self, mut activity: Activity) {
         self.touch();
-        if activity != Activity::Other {
+        if let Activity::Text(text) | Activity::Tool(text) = &mut activity {
+            self.issued().mask(text);
             let Identity { run, step, .. } = self.identity();
             self.engine().publish(|| Update::Activity { run: *run, step: step.clone(), activity });
         }
@@ -166,7 +170,9 @@ impl Execution {
 
     /// Records something that people should know, such as that a session was gone.
     pub fn note(&self, text: impl Into<String>) {
-        self.report(Report::Note(text.into()));
+        let mut text = text.into();
+        self.issued().mask(&mut text);
+        self.report(Report::Note(text));
     }
 
     fn report(&self, report: Report) {
@@ -180,6 +186,10 @@ impl Execution {
     /// What is sent after the run has let go of this execution is lost, and was too late anyway.
     fn send(&self, input: Input) {
         let _ = self.0.mailbox.send(Message::Input(input, None));
+    }
+
+    pub(crate) fn issued(&self) -> &Issued {
+        &self.0.issued
     }
 
     pub(crate) fn last_session(&self) -> Option<String> {

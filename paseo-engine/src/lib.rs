@@ -55,6 +55,7 @@ mod excerpt;
 mod execution;
 mod id;
 mod invocation;
+mod issued;
 mod people;
 mod prune;
 mod records;

@@ -121,7 +121,8 @@ impl HubTools {
     ///
     /// If the step may not reply or has used its `max`, or the delivery fails.
     pub async fn reply(&self, content: impl Into<String>) -> Result<(), Error> {
-        let content = content.into();
+        let mut content = content.into();
+        self.execution.iter().for_each(|execution| execution.issued().mask(&mut content));
         if content.is_empty() || content.len() > LONGEST_REPLY {
             return Err(invalid(format!("\n- /content: must have between 1 and {LONGEST_REPLY} bytes")));
         }
@@ -146,8 +147,9 @@ impl HubTools {
             (None, None) => Value::Null,
             (None, Some(_)) => return Err(invalid("\n- /output: this step has no output")),
             (Some(_), None) => return Err(invalid("\n- /output: is required")),
-            (Some(schema), Some(output)) => {
+            (Some(schema), Some(mut output)) => {
                 check_depth(&output).map_err(|problem| invalid(format!("\n- /output: {problem}")))?;
+                self.execution.iter().for_each(|execution| execution.issued().mask_value(&mut output));
                 schema.validate(&output).map_err(|violations| invalid(list_violations("/output", &violations)))?;
                 output
             }

@@ -14,7 +14,8 @@ use crate::id::ExecutionId;
 #[async_trait]
 #[auto_impl::auto_impl(Arc)]
 pub trait Credentials: Send + Sync + 'static {
-    /// The environment variables that a step's `github` block grants.
+    /// The environment variables that a step's `github` block grants. Those whose names end in `TOKEN`, `SECRET`,
+    /// `KEY` or `PASSWORD` are masked if the step repeats them.
     ///
     /// It is called again for an agent that outlived a restart, and what was granted before must then stay valid.
     ///

@@ -87,6 +87,7 @@ impl Task {
                     startup_timeout: definition.startup_timeout,
                     background: definition.background,
                 };
+                execution.issued().add(&launch.token);
                 job.session.iter().for_each(|session| execution.session(session));
                 Subject::Agent {
                     launch: Box::new(launch),
@@ -150,7 +151,9 @@ impl Task {
             credentials.revoke(execution.id()).await;
         }
         // How it reacted to being stopped says nothing about its step.
-        if deposed { JobResult::Interrupted } else { result.unwrap_or_else(JobResult::Failed) }
+        let mut result = if deposed { JobResult::Interrupted } else { result.unwrap_or_else(JobResult::Failed) };
+        execution.issued().mask_result(&mut result);
+        result
     }
 }
 
@@ -259,7 +262,9 @@ impl Secrets {
                     Piece::Text(text) => value.push_str(text),
                     Piece::Secret { slug, name } => {
                         let issuer = credentials(&format!("`paseo.connections.{slug}.{name}`"))?;
-                        value.push_str(issuer.value(execution.id(), slug, name).await?.expose_secret());
+                        let secret = issuer.value(execution.id(), slug, name).await?;
+                        execution.issued().add(&secret);
+                        value.push_str(secret.expose_secret());
                     }
                 }
             }
@@ -272,7 +277,9 @@ impl Secrets {
                 repository: self.repository.clone(),
                 local: self.local,
             };
-            env.extend(credentials("a token for its `github` block")?.grant(request).await?);
+            let granted = credentials("a token for its `github` block")?.grant(request).await?;
+            granted.iter().for_each(|(name, value)| execution.issued().add_variable(name, value));
+            env.extend(granted);
         }
         Ok(env)
     }

@@ -11,6 +11,7 @@ mod harness;
 mod invocations;
 mod loops;
 mod recovery;
+mod secrets;
 mod sessions;
 mod stale_nodes;
 mod tools;

@@ -125,7 +125,7 @@ pub(super) async fn run(local: &Local, launch: &Launch, execution: &Execution) -
     let cx = Context { local, launch, execution, dir: workplace.dir.clone(), env, hub };
     let mut exit = provider.run(&cx).await.unwrap_or_else(AgentExit::from);
     if let Ending::Failed(failure) = &mut exit.ending {
-        failure.message = redact(&failure.message, &cx.env).replace(launch.token.expose_secret(), "***");
+        failure.message = redact(&failure.message, &cx.env);
     }
     exit
 }
