@@ -21,6 +21,9 @@ use crate::store::Audience;
 use crate::view::{Ballot, Vote};
 
 const LONGEST_NOTE: usize = 64 * 1024;
+/// Opens the body of a request that would otherwise show new files beside old results as if they went together.
+const OUTDATED: &str =
+    "The checkout has changed since the steps before this one ran: their results are for older files.\n\n";
 
 impl Turn<'_> {
     pub(super) fn start_decision(&mut self, slot: SlotRef, step: &DecisionStep) -> Result<(), Fault> {
@@ -36,7 +39,7 @@ impl Turn<'_> {
         checkout: Option<(JobId, Snapshot)>,
     ) -> Result<(), Fault> {
         let scope = self.run.slot_scope(slot);
-        let mut ask = Ask {
+        let ask = Ask {
             title: step.title.render(&scope)?,
             body: render(step.body.as_ref(), &scope)?.unwrap_or_default(),
             digest: String::new(),
@@ -45,9 +48,22 @@ impl Turn<'_> {
             failure: None,
             role: step.role.clone(),
         };
+        self.put(slot, ask);
+        Ok(())
+    }
+
+    /// Opens a request, in place of any that the item has open.
+    fn put(&mut self, slot: SlotRef, mut ask: Ask) {
+        let shown_before = |(of, now): &(JobId, Snapshot)| {
+            let mut shown = self.run.requests.iter().filter_map(|request| request.ask.checkout.as_ref());
+            shown.find(|(earlier, _)| earlier == of).map(|(_, first)| first.tree != now.tree)
+        };
+        if let Some(changed) = ask.checkout.as_ref().and_then(shown_before) {
+            let body = ask.body.strip_prefix(OUTDATED).unwrap_or(&ask.body);
+            ask.body = [if changed { OUTDATED } else { "" }, body].concat();
+        }
         ask.digest = self.run.digest_of_ask(slot, &ask, self.run.requests.len() as u32);
         self.emit(Entry::Asked(slot, Box::new(ask)));
-        Ok(())
     }
 
     /// Asks whether to go on after a failure.
@@ -57,7 +73,7 @@ impl Turn<'_> {
             FailureClass::GateExhausted => "Allow one more pass?",
             _ => "Try it again?",
         };
-        let mut ask = Ask {
+        let ask = Ask {
             title: format!("Step `{}` failed with {}. {offer}", self.run.name(slot.step()), class.as_str()),
             body: end.why.as_ref().map(|why| why.message.clone()).unwrap_or_default(),
             digest: String::new(),
@@ -66,8 +82,7 @@ impl Turn<'_> {
             failure: Some((class, end)),
             role,
         };
-        ask.digest = self.run.digest_of_ask(slot, &ask, self.run.requests.len() as u32);
-        self.emit(Entry::Asked(slot, Box::new(ask)));
+        self.put(slot, ask);
     }
 
     pub(super) fn overdue(&mut self, slot: SlotRef, due: Time) {
@@ -102,9 +117,8 @@ impl Turn<'_> {
         {
             let (mut ask, escalated) = (request.ask.clone(), request.escalated);
             ask.checkout = Some((*of, now.clone()));
-            ask.digest = self.run.digest_of_ask(slot, &ask, self.run.requests.len() as u32);
             let second_due = ask.due.filter(|_| escalated);
-            self.emit(Entry::Asked(slot, Box::new(ask)));
+            self.put(slot, ask);
             second_due.into_iter().for_each(|due| self.emit(Entry::Escalated(slot, due)));
             return Err(Refusal::Stale);
         }

@@ -122,6 +122,19 @@ async fn a_changed_checkout_voids_the_votes_and_asks_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn files_that_changed_after_their_tests_are_not_shown_as_tested() {
+    let host = Host::new(&review("approvals: 1")).await;
+    host.script.checkout("tested");
+    let run = host.go("").await.id;
+    for (files, warnings) in [("edited", 1), ("edited again", 1), ("tested", 0)] {
+        host.script.checkout(files);
+        assert_eq!(refusal(host.vote(run, approve("mira")).await), Refusal::Stale);
+        let view = host.rest(run).await;
+        assert_eq!(view.open_requests().next().unwrap().body.matches("for older files").count(), warnings);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_overdue_request_is_escalated_once_and_then_expires() {
     let host = Host::new(&review("due: 1d, escalate_to: leads")).await;
     let (rescued, expired) = (host.go("").await.id, host.go("").await.id);

@@ -60,6 +60,7 @@ async fn without_credentials_it_suspends_and_a_checkout_changed_meanwhile_is_ask
         (statuses(&host.rest(run.id).await).as_str(), host.script.record().writes.len()),
         ("work:succeeded ok:waiting push:pending", 0)
     );
+    assert!(host.rest(run.id).await.open_requests().all(|request| request.body.contains("for older files")));
     assert_eq!(host.decide(run.id, "ok", "mira", Outcome::Approve).await.status, RunStatus::Succeeded);
     assert_eq!(
         (host.script.record().writes[0].snapshot.clone().unwrap().commit.as_str(), host.launched().as_str()),
