@@ -110,10 +110,10 @@ pub struct Snapshot {
     pub dir: PathBuf,
     /// The branch that is checked out.
     pub branch: Option<String>,
-    /// A commit with exactly the checkout's files: its head, or a child of that with the uncommitted work.
+    /// A commit with exactly the checkout's files: its head, or a descendant of that with the uncommitted work.
     pub commit: String,
     /// That commit's tree.
     pub tree: String,
-    /// The changes since the checkout began, for people to read. If it was cut, it says so.
+    /// The commits and changes since the checkout began, for people to read. If it was cut, it says so.
     pub diff: String,
 }

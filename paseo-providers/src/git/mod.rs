@@ -4,7 +4,7 @@
 //! its files turns them off. Work on the network happens in a scratch repository that shares only its objects.
 
 pub(crate) mod push;
-mod remote;
+pub(crate) mod remote;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -196,6 +196,11 @@ impl Git {
     /// Where the repository keeps a file such as `index`.
     pub(crate) async fn path(&self, name: &str) -> Result<PathBuf, GitError> {
         Ok(self.root.join(self.text(&["rev-parse", "--git-path", name]).await?))
+    }
+
+    /// Whether `commit` is `descendant` or in its history.
+    pub(crate) async fn is_ancestor(&self, commit: &str, descendant: &str) -> Result<bool, GitError> {
+        Ok(self.query(&["merge-base", "--is-ancestor", commit, descendant]).await?.is_some())
     }
 
     /// Refuses what git would not take as a branch's name, or could take as something else.

@@ -89,13 +89,15 @@ impl GitPush {
         let pushed = git.attempt(&[&push[..], &[&url, &format!("{commit}:{target}")]].concat(), b"").await;
         let pushed = pushed.map_err(|error| AdapterError::Transient(error.0))?;
         if pushed.success {
+            remember(&checkout, snapshot).await;
             return Ok(());
         }
         let report = pushed.text();
         if report.contains("[rejected]") {
             git.text(&["update-ref", "refs/heads/approved", commit]).await?;
             let fetched = git.query(&["fetch", "--quiet", "--no-tags", "--", &url, &target]).await?;
-            if fetched.is_some() && git.query(&["merge-base", "--is-ancestor", commit, "FETCH_HEAD"]).await?.is_some() {
+            if fetched.is_some() && git.is_ancestor(commit, "FETCH_HEAD").await? {
+                remember(&checkout, snapshot).await;
                 return Ok(());
             }
             return Err(AdapterError::Permanent(format!(
@@ -105,6 +107,20 @@ impl GitPush {
         let refusal = report.lines().find(|line| line.starts_with('!')).and_then(|line| line.rsplit('\t').next());
         let said = without_password(format!("{}\n{}", refusal.unwrap_or_default(), pushed.stderr).trim(), &url);
         Err(classify(format!("cannot push to `{branch}`: {said}")))
+    }
+}
+
+/// The ref by which a worktree remembers the last snapshot that was pushed while `branch` was checked out.
+pub(crate) fn last_pushed(branch: Option<&str>) -> String {
+    format!("refs/worktree/paseo/pushed/{}", branch.unwrap_or("detached"))
+}
+
+/// Lets the worktree's next snapshot build on this one, so that it can be pushed to the same branch.
+async fn remember(checkout: &Git, Snapshot { dir, branch, commit, .. }: &Snapshot) {
+    let name = last_pushed(branch.as_deref());
+    // The push has landed whatever comes of this. At worst the next one is refused.
+    if dir.join(".git").is_file() && matches!(checkout.is_ancestor(commit, &name).await, Ok(false)) {
+        checkout.query(&["update-ref", &name, commit]).await.ok();
     }
 }
 

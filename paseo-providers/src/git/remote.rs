@@ -7,6 +7,10 @@ use tempfile::TempDir;
 
 use super::{Git, GitError};
 
+/// Where the refs are that say what was fetched, and so is known to be on a remote.
+#[cfg(feature = "local")]
+pub(crate) const FETCHED: &str = "refs/paseo/fetched";
+
 /// A bare repository with another's objects, and none of its settings, hooks, attributes or grafts.
 pub(crate) struct Scratch {
     pub(crate) git: Git,
@@ -66,7 +70,7 @@ impl Git {
         Ok(path.to_string_lossy().into_owned())
     }
 
-    /// Brings one ref's history from a remote, and returns its commit. No ref of this repository moves.
+    /// Brings one ref's history from a remote, and returns its commit. None of the user's refs moves.
     #[cfg(feature = "local")]
     pub(crate) async fn fetch(&self, remote: &str, name: &str) -> Result<String, GitError> {
         let url = self.remote_url(remote, &["url"]).await?;
@@ -82,7 +86,10 @@ impl Git {
                 without_password(&output.stderr, &url)
             )));
         }
-        scratch.git.text(&["rev-parse", "--verify", "FETCH_HEAD^{commit}"]).await
+        let commit = scratch.git.text(&["rev-parse", "--verify", "FETCH_HEAD^{commit}"]).await?;
+        // If this fails, a snapshot only lists some commits as unpublished that are not.
+        self.query(&["update-ref", &format!("{FETCHED}/{remote}/{name}"), &commit]).await?;
+        Ok(commit)
     }
 }
 

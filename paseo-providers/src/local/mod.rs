@@ -12,6 +12,7 @@
 
 mod agent;
 mod capture;
+mod changes;
 mod command;
 mod environment;
 mod file;

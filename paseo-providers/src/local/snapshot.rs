@@ -5,36 +5,39 @@ use std::fs::File;
 use paseo_engine::{Failure, Place, Snapshot};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
-use tokio::io::AsyncReadExt;
 
-use super::Local;
 use super::worktree::commit;
+use super::{Local, changes};
+use crate::git::push::last_pushed;
 use crate::git::{Git, GitError};
-
-const LONGEST_DIFF: usize = 256 << 10;
 
 pub(super) async fn take(local: &Local, place: &Place) -> Result<Option<Snapshot>, Failure> {
     if place.daemon.is_some() {
         return Ok(None);
     }
     let source = local.source(place, &drop)?;
-    let (dir, base) = match &place.environment.worktree {
+    let (git, base) = match &place.environment.worktree {
         Some(worktree) => {
             let opened = local.open_worktree(place, &worktree.mode, &source, &drop).await?;
-            (opened.dir, Some(opened.base))
+            (Some(local.worktree_git(&opened.root).await?), Some(opened.base))
         }
-        None => (source, None),
+        None => (Git::open(&source, &local.inheritance.host).await?, None),
     };
-    let Some(git) = Git::open(&dir, &local.inheritance.host).await? else { return Ok(None) };
+    let Some(git) = git else { return Ok(None) };
     Ok(Some(of(&git, &place.checkout, base).await?))
 }
 
+/// `base` is where a worktree began. A plain checkout has none.
 async fn of(git: &Git, checkout: &str, base: Option<String>) -> Result<Snapshot, GitError> {
     let head = commit(git, "HEAD").await?;
+    let branch = git.query(&["symbolic-ref", "--quiet", "HEAD"]).await?;
+    let branch = branch.and_then(|branch| Some(branch.strip_prefix("refs/heads/")?.to_owned()));
+    // A plain checkout goes from one piece of work to the next, so what it pushed before is no part of this one.
+    let pushed = if base.is_some() { commit(git, &last_pushed(branch.as_deref())).await? } else { None };
     let tree = Index::copy(git).await?.add_everything().await?;
-    let commit = match &head {
-        Some(head) if tree_of(git, head).await? == tree => head.clone(),
-        _ => commit_tree(git, &tree, head.as_deref()).await?,
+    let commit = match &parents(git, head.clone(), pushed.clone()).await?[..] {
+        [only] if tree_of(git, only).await? == tree => only.clone(),
+        parents => commit_tree(git, &tree, parents).await?,
     };
     // Without a ref, `git gc` would collect it while people make up their minds.
     let keep = format!("{}/{commit}", namespace(checkout));
@@ -43,18 +46,20 @@ async fn of(git: &Git, checkout: &str, base: Option<String>) -> Result<Snapshot,
     if self::commit(git, &keep).await?.is_none() {
         kept?;
     }
-    let base = match (base, head) {
-        (Some(base), _) => base,
-        (None, Some(head)) => published_ancestor(git, head).await?,
-        (None, None) => git.text(&["hash-object", "-t", "tree", "--stdin"]).await?,
+    let base = match (base, &head) {
+        (None, Some(head)) => Some(changes::published_ancestor(git, head).await?),
+        (base, _) => base,
     };
-    let branch = git.query(&["symbolic-ref", "--quiet", "HEAD"]).await?;
-    Ok(Snapshot {
-        dir: git.root().to_owned(),
-        branch: branch.and_then(|branch| Some(branch.strip_prefix("refs/heads/")?.to_owned())),
-        diff: diff(git, &base, &commit).await?,
-        commit,
-        tree,
+    let diff = changes::describe(git, base.as_deref(), head != base || pushed.is_some(), &commit).await?;
+    Ok(Snapshot { dir: git.root().to_owned(), branch, diff, commit, tree })
+}
+
+/// What a snapshot builds on: the head, and the snapshot that was last pushed, so that no push needs force.
+async fn parents(git: &Git, head: Option<String>, pushed: Option<String>) -> Result<Vec<String>, GitError> {
+    Ok(match (head, pushed) {
+        (Some(head), Some(pushed)) if git.is_ancestor(&head, &pushed).await? => vec![pushed],
+        (Some(head), Some(pushed)) if git.is_ancestor(&pushed, &head).await? => vec![head],
+        (head, pushed) => head.into_iter().chain(pushed).collect(),
     })
 }
 
@@ -62,16 +67,16 @@ async fn tree_of(git: &Git, commit: &str) -> Result<String, GitError> {
     git.text(&["rev-parse", &format!("{commit}^{{tree}}")]).await
 }
 
-/// Nothing that varies goes in, so that the same files on the same parent are always the same commit.
-async fn commit_tree(git: &Git, tree: &str, parent: Option<&str>) -> Result<String, GitError> {
+/// Nothing that varies goes in, so that the same files on the same parents are always the same commit.
+async fn commit_tree(git: &Git, tree: &str, parents: &[String]) -> Result<String, GitError> {
     let mut args =
         vec!["-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", "-m", "Add the approved changes"];
     let mut seconds = "0".to_owned();
-    if let Some(parent) = parent {
+    if let Some(parent) = parents.first() {
         seconds = git.text(&["rev-list", "--max-count=1", "--timestamp", parent, "--"]).await?;
         seconds.truncate(seconds.find(' ').unwrap_or(seconds.len()));
-        args.extend(["-p", parent]);
     }
+    args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
     args.push(tree);
     let signed = ["AUTHOR", "COMMITTER"].into_iter().fold(git.clone(), |git, role| {
         git.with(format!("GIT_{role}_NAME"), "paseo-flow")
@@ -79,33 +84,6 @@ async fn commit_tree(git: &Git, tree: &str, parent: Option<&str>) -> Result<Stri
             .with(format!("GIT_{role}_DATE"), format!("@{seconds} +0000"))
     });
     signed.text(&args).await
-}
-
-/// Where a plain checkout's changes begin: the newest commit that a remote has, since a push takes all that follow.
-async fn published_ancestor(git: &Git, head: String) -> Result<String, GitError> {
-    let commits = git.text(&["rev-list", "--boundary", &head, "--not", "--remotes", "--"]).await?;
-    Ok(commits.lines().find_map(|line| line.strip_prefix('-')).map_or(head, str::to_owned))
-}
-
-async fn diff(git: &Git, base: &str, commit: &str) -> Result<String, GitError> {
-    // In the checkout itself, its attributes could pass off any file as binary and so hide the change.
-    let scratch = git.scratch().await?;
-    let args = ["diff-tree", "-r", "--stat=120", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv"];
-    let mut child = scratch.git.command(&[&args[..], &[base, commit, "--"]].concat()).spawn()?;
-    let mut bytes = Vec::new();
-    if let Some(stdout) = child.stdout.take() {
-        stdout.take(LONGEST_DIFF as u64 + 1).read_to_end(&mut bytes).await?;
-    }
-    let mut diff = String::from_utf8_lossy(&bytes).into_owned();
-    if bytes.len() > LONGEST_DIFF {
-        diff.truncate(diff.rfind('\n').unwrap_or_default());
-        return Ok(format!("{diff}\n[truncated: `git diff {base} {commit}` shows the whole]\n"));
-    }
-    let output = child.wait_with_output().await?;
-    if !output.status.success() {
-        return Err(GitError(format!("`git diff-tree` failed: {}", String::from_utf8_lossy(&output.stderr).trim())));
-    }
-    Ok(diff)
 }
 
 fn namespace(checkout: &str) -> String {

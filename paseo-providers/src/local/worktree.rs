@@ -46,6 +46,7 @@ struct Record {
 pub(super) struct Opened {
     /// The folder that corresponds to the environment's `cwd`.
     pub(super) dir: PathBuf,
+    pub(super) root: PathBuf,
     pub(super) base: String,
 }
 
@@ -96,6 +97,14 @@ impl Local {
         })
     }
 
+    /// Git in a worktree, and never in a repository that happens to hold the state folder.
+    pub(super) async fn worktree_git(&self, root: &Path) -> Result<Git, Failure> {
+        if !root.join(".git").exists() {
+            return Err(Failure::could_not_run(format!("{} is no longer a git checkout", root.display())));
+        }
+        self.git(root).await
+    }
+
     /// The place's worktree of the repository that holds `source`, made if it is not there.
     pub(super) async fn open_worktree(
         &self,
@@ -114,7 +123,7 @@ impl Local {
             Failure::could_not_run(format!("the worktree {root} belongs to {repository}, not to {}", source.display()))
         })?;
         let dir = dir.canonicalize().map_err(cannot("work in", &dir))?;
-        Ok(Opened { dir, base: record.base })
+        Ok(Opened { dir, root: files.root, base: record.base })
     }
 
     async fn make_worktree(
@@ -182,10 +191,7 @@ impl Local {
         let _alone = self.lock_worktrees().await?;
         let Some(record) = files.read()? else { return Ok(()) };
         if record.ready && files.root.exists() {
-            let git = self.git(&files.root).await?;
-            if git.root() != files.root {
-                return Err(Failure::could_not_run("it is no longer a git checkout"));
-            }
+            let git = self.worktree_git(&files.root).await?;
             if let Some(why) = snapshot::unsaved(&git).await? {
                 return Err(Failure::could_not_run(why));
             }

@@ -40,6 +40,30 @@ async fn exactly_the_approved_commit_is_pushed_and_a_repeat_is_harmless() {
 }
 
 #[tokio::test]
+async fn a_worktree_pushes_to_one_branch_again_and_again() {
+    let site = branch_off("run");
+    let scripts =
+        ["echo 0 > app/file", "echo 1 > app/file", "echo 2 > app/file; git commit -qam Own", "echo 3 > app/file"];
+    let steps = scripts.iter().enumerate().flat_map(|(round, script)| {
+        let ask = format!("ask{round}");
+        // The second write checks that the first has not made their approval stale.
+        let write =
+            |id| json!({ "id": format!("{id}{round}"), "kind": "write", "action": "git.push", "requires_decision": ask });
+        [command(&format!("work{round}"), *script), with(decision(), json!({ "id": ask })), write("push"), write("again")]
+    });
+    let (engine, run) = site.start(steps.collect()).await;
+    let mut view = engine.wait_for_person(run).await.unwrap();
+    for round in 0..scripts.len() {
+        let shown = view.open_requests().next().unwrap_or_else(|| panic!("{view:#?}")).snapshot.clone().unwrap();
+        engine.vote(run, Ballot::new(format!("ask{round}"), "owner", Outcome::Approve)).await.unwrap();
+        view = engine.wait_for_person(run).await.unwrap();
+        let pushed = site.sh("cd ../remote.git; git rev-parse hub/work; git show hub/work:app/file");
+        assert_eq!(pushed, format!("{}\n{round}", shown.commit), "{view:#?}");
+    }
+    assert_succeeded(&view);
+}
+
+#[tokio::test]
 async fn arguments_never_become_options_refspecs_or_addresses() {
     let site = Site::with_repository();
     let snapshot = snapshot_after(&site, "touch new; git init -q --bare ../other.git").await.unwrap();

@@ -54,6 +54,37 @@ async fn the_diff_has_committed_work_too_and_cannot_be_hidden() {
 }
 
 #[tokio::test]
+async fn every_commit_that_a_push_would_take_is_shown() {
+    let script =
+        "echo x > passwords; git add .; git commit -qm Oops -m Remark; git rm -q passwords; git commit -qm Undo";
+    for site in [Site::with_repository(), branch_off("run")] {
+        site.sh("git commit -qm Private --allow-empty");
+        let diff = snapshot_after(&site, script).await.unwrap().diff;
+        assert!(["Private", "Oops", "Remark", "passwords"].iter().all(|word| diff.contains(word)), "{diff}");
+        assert!(!diff.contains("First"), "{diff}");
+    }
+    let unfetched = Site::with_repository();
+    unfetched.sh("git update-ref -d refs/remotes/origin/main");
+    assert!(snapshot_after(&unfetched, "true").await.unwrap().diff.contains("First"));
+}
+
+#[tokio::test]
+async fn a_base_that_was_fetched_is_not_called_unpublished() {
+    let mut site = branch_off("run");
+    site.environment["worktree"]["base"] = "origin/main".into();
+    site.sh("cd ../remote.git; git update-ref refs/heads/main $(git commit-tree -m Fresh -p main main^{tree})");
+    assert_eq!(snapshot_after(&site, "true").await.unwrap().diff, "");
+}
+
+#[tokio::test]
+async fn a_worktree_that_lost_its_git_file_is_not_taken_for_the_repository_around_it() {
+    let site = branch_off("run");
+    site.sh("git init -q ..");
+    let view = site.run(json!([command("work", "rm .git"), decision()])).await;
+    assert_failed(&view.steps[1], "could_not_run", "no longer a git checkout");
+}
+
+#[tokio::test]
 async fn a_long_diff_says_that_it_was_cut() {
     let diff = snapshot_after(&Site::with_repository(), "seq 100000 > long").await.unwrap().diff;
     assert!(diff.len() < 270_000 && diff.ends_with("shows the whole]\n"));
