@@ -196,7 +196,7 @@ for flag; do case "$flag" in --mcp-config=*) config=${flag#*=} ;; esac; done
 PASEO_HUB_MCP_URL=$(sed 's/.*"url": *"\([^"]*\)".*/\1/' "$config")
 PASEO_HUB_MCP_TOKEN=$(sed 's/.*Bearer \([^"]*\)".*/\1/' "$config")
 export PASEO_HUB_MCP_URL PASEO_HUB_MCP_TOKEN
-read -r turn
+while read -r turn; do case "$turn" in *control_request*) ;; *) break ;; esac; done
 hub tools > /dev/null
 echo '{"type": "system", "subtype": "init", "session_id": "s", "tools": ["Read", "Glob", "Grep"], "mcp_servers": [{"name": "hub"}]}'
 case "$turn" in

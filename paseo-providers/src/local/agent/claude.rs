@@ -151,6 +151,8 @@ impl Provider for Claude {
             progress: Progress::new(cx.execution),
             settled: Usage::default(),
             written: HashMap::new(),
+            cost_before: None,
+            cost_requests: 0,
             error_kind: String::new(),
             resets_at: None,
             working: false,
@@ -178,6 +180,9 @@ struct Session<'a> {
     settled: Usage,
     /// The output tokens counted so far of each message under way, by the subagent that writes it.
     written: HashMap<String, u64>,
+    /// What the session had cost before this launch, once it has said.
+    cost_before: Option<f64>,
+    cost_requests: u64,
     error_kind: String,
     resets_at: Option<Time>,
     working: bool,
@@ -185,12 +190,35 @@ struct Session<'a> {
 
 impl Session<'_> {
     async fn ask(&mut self, prompt: &str) -> Result<Value, Failure> {
+        self.ask_cost();
         // Without `client_composed`, `@/any/file` in a stranger's text is read and `/command` is run.
         self.wire.send(
             &json!({ "type": "user", "client_composed": true, "message": { "role": "user", "content": prompt } }),
         );
         self.working = true;
         self.result().await
+    }
+
+    /// A turn's cost otherwise comes only at its end: too late for agents that share its budget, and never if the host
+    /// dies first. A version that does not know the request answers with an error, which is passed over.
+    fn ask_cost(&mut self) {
+        if self.cx.launch.budget_usd.is_some() {
+            self.cost_requests += 1;
+            let id = format!("cost-{}", self.cost_requests);
+            let request = json!({ "subtype": "get_usage", "skip_behaviors": true });
+            self.wire.send(&json!({ "type": "control_request", "request_id": id, "request": request }));
+        }
+    }
+
+    fn hear_cost(&mut self, answer: &Value) {
+        let Some(total) = answer["response"]["session"]["total_cost_usd"].as_f64() else { return };
+        match self.cost_before {
+            Some(before) => {
+                self.progress.usage.cost_usd = Some(total - before);
+                self.progress.used(0, 0);
+            }
+            None => self.cost_before = Some(total),
+        }
     }
 
     async fn result(&mut self) -> Result<Value, Failure> {
@@ -207,6 +235,7 @@ impl Session<'_> {
                     let limit = &event["rate_limit_info"];
                     self.resets_at = instant(&limit["resetsAt"]).filter(|_| limit["status"] == "rejected");
                 }
+                ("control_response", _) => self.hear_cost(&event["response"]),
                 ("stream_event", _) => self.stream(text(&event["parent_tool_use_id"]), &event["event"]),
                 ("assistant", _) if event["error"].is_string() => {
                     text(&event["error"]).clone_into(&mut self.error_kind)
@@ -264,6 +293,7 @@ impl Session<'_> {
                 let before = self.written.insert(subagent.to_owned(), written).unwrap_or_default();
                 self.progress.used(0, written.saturating_sub(before));
             }
+            "message_stop" => self.ask_cost(),
             "ping" => {}
             _ => self.progress.alive(),
         }
@@ -317,7 +347,7 @@ impl Conversation for Session<'_> {
         if let Some(argv) = self.afresh.take().filter(|_| result["is_error"] == true) {
             self.cx.session_is_gone();
             self.wire.close().await;
-            self.wire = spawn(self.cx, &argv)?;
+            (self.wire, self.cost_before) = (spawn(self.cx, &argv)?, None);
             result = self.ask(prompt).await?;
         }
         // A failure of the model's API has the subtype `success` too.

@@ -99,6 +99,30 @@ async fn agents_past_the_limit_wait_visibly() {
 }
 
 #[tokio::test]
+async fn a_run_that_waits_for_a_person_holds_neither_the_only_slot_nor_its_worktree() {
+    let site = super::worktrees::branch_off("run");
+    let beside = with(script_agent("beside", "stdout", "echo done"), json!({ "after": ["first"] }));
+    let steps = json!([script_agent("first", "stdout", "echo done"), super::snapshots::decision(), beside]);
+    let engine = site.engine_with(site.local().max_agents(NonZeroUsize::MIN), steps).await;
+    for _ in 0..2 {
+        let run = engine.start(Start::new("test", "")).await.unwrap();
+        let view = tokio::time::timeout(Duration::from_secs(120), engine.wait_for_person(run)).await.unwrap().unwrap();
+        assert_eq!((view.steps[1].status, view.steps[2].status), (StepStatus::Waiting, StepStatus::Succeeded));
+    }
+}
+
+#[tokio::test]
+async fn what_claude_spends_in_a_turn_that_never_ends_counts_against_its_budget() {
+    let site = Site::new();
+    let total = |cost: f64| json!({ "type": "control_response", "response": { "response": { "session": { "total_cost_usd": cost } } } });
+    let stop = json!({ "type": "stream_event", "event": { "type": "message_stop" } });
+    replay(&site, "claude", &[total(10.0), claude_init(), stop, total(11.5)]);
+    let step = with(agent_step(json!({ "provider": "claude" })), json!({ "budget_usd": 1, "idle_timeout": "1m" }));
+    assert_failed(&site.step(step).await, "budget_exceeded", "$1.50 of a budget of $1.00");
+    assert!(read(site.root.join("heard")).contains("get_usage"));
+}
+
+#[tokio::test]
 async fn a_long_tool_call_is_not_idleness_and_retry_notices_are_not_work() {
     let site = Site::new();
     let step = with(agent_step(json!({ "provider": "claude" })), json!({ "idle_timeout": "3s", "max_runtime": "6s" }));

@@ -224,7 +224,10 @@ async fn claude(mut agent: Agent, mut input: Input) {
     let config: Value = serde_json::from_str(&read(argument("--mcp-config=").unwrap())).unwrap();
     let hub = &config["mcpServers"]["hub"];
     agent.connect(&hub["url"], &hub["headers"]["Authorization"]).await;
-    while let Some(message) = receive(&mut input).await.filter(|message| message["type"] == "user") {
+    while let Some(message) = receive(&mut input).await.filter(|message| message["request"]["subtype"] != "interrupt") {
+        if message["type"] != "user" {
+            continue;
+        }
         let servers = [json!({ "name": "hub", "status": "connected" })];
         print(
             json!({ "type": "system", "subtype": "init", "session_id": SESSION, "mcp_servers": servers, "tools": ["Read"] }),

@@ -344,6 +344,23 @@ fn codex_offers_the_hubs_tools_to_its_default_model_too() {
     });
 }
 
+#[test]
+#[ignore = "needs the agent CLIs and the mock model"]
+fn claude_is_charged_before_its_turn_ends_and_only_for_its_own_requests() {
+    isolated_async(async || {
+        let rig = Rig::with_moves("claude", &[("a", Vec::new()), ("b", vec![shell("claude", "true"), Move::Hang])]);
+        let second = with(rig.step("b", json!({})), json!({ "budget_usd": 5, "session": "a", "idle_timeout": "1m" }));
+        let (engine, run) = rig.site.start(json!([rig.step("a", json!({})), second])).await;
+        let cost = |step: &StepView| step.executions.first()?.usage?.cost_usd.filter(|cost| *cost > 0.0);
+        let view = until(&engine, run, |view| cost(&view.steps[1]).is_some()).await;
+        engine.shutdown().await;
+        assert_eq!(view.steps[1].executions[0].ended_at, None);
+        // The first step made two requests, and the second has made one.
+        let (first, second) = (cost(&view.steps[0]).unwrap(), cost(&view.steps[1]).unwrap());
+        assert!((first - 2.0 * second).abs() < 1e-9, "{view:#?}");
+    });
+}
+
 macro_rules! clis {
     ($($provider:ident)*) => {$(
         mod $provider {
