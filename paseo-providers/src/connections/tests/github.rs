@@ -138,6 +138,7 @@ pub(super) async fn lending() -> Mock<Github> {
 
     let author = site.sh("git -C ../forge/northwind/shop.git log -1 --format='%an %ae' work");
     assert_eq!(author, "helm[bot] 555+helm[bot]@users.noreply.github.com");
+    assert_eq!(run.steps[0].outputs.as_ref().unwrap()["stdout"], "***\n");
     let environment = run.steps[1].outputs.as_ref().unwrap()["stdout"].to_string();
     assert!(!environment.contains("ghs_") && !environment.contains("GIT_CONFIG_COUNT"), "{environment}");
     assert_eq!(site.read("kept"), "", "the repository's own helper must not be given the token");
