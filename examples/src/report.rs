@@ -141,6 +141,9 @@ pub(crate) fn request(request: &RequestView, with_diff: bool) -> Text {
         }
         let branch = snapshot.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
         text = field(text, 2, "checkout", &format!("{}{branch}", snapshot.dir.display()));
+        if !with_diff && !snapshot.diff.trim().is_empty() {
+            text = field(text, 2, "changes", &format!("paseo-flow show {}", request.run));
+        }
     }
     let approvers: Vec<_> = request.votes.iter().map(|vote| vote.person.as_str()).collect();
     text = field(text, 2, "needs", &format!("{} of: {}", request.approvals, request.voters.join(", ")));
