@@ -2,6 +2,7 @@
 //!
 //! Each benchmark uses the public API with default settings, checks every result, and prints JSON lines.
 
+pub mod host;
 pub mod load;
 pub mod process;
 pub mod workload;

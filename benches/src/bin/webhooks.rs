@@ -4,9 +4,7 @@
 //! `cargo run --release -p paseo-benches --bin webhooks [-- REQUESTS [SENDERS]]` prints one line of JSON.
 
 use std::collections::HashMap;
-use std::io::Write;
-use std::path::Path;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
@@ -14,12 +12,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hmac::{Hmac, KeyInit, Mac};
+use paseo_benches::host::{self, Host};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
 
-/// Makes this program be `paseo-flow`, so that the server has a process of its own.
-const AS_HOST: &str = "PASEO_BENCH_AS_HOST";
 const KEY: &[u8; 32] = b"a key that only a benchmark uses";
 
 const HOST: &str = "connections:\n  ci: {kind: webhook, secret: {file: secret}, prompt: /data/text}\n";
@@ -34,17 +29,14 @@ steps:
 ";
 
 fn main() -> Result<ExitCode> {
-    if std::env::var_os(AS_HOST).is_some() {
-        return Ok(paseo_flow::main());
-    }
-    let number = |at, default| std::env::args().nth(at).map_or(Ok(default), |text| text.parse::<usize>());
-    let (requests, senders) = (number(1, 10_000)?, number(2, 64)?);
-    ensure!(requests > 0 && senders > 0, "there must be a request and a sender");
-    // One thread, which leaves the rest of the machine to the server.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let report = runtime.block_on(measure(requests, senders))?;
-    writeln!(std::io::stdout(), "{report}")?;
-    Ok(if report["exactly_once"] == true { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    host::main(async || {
+        let number = |at, default| std::env::args().nth(at).map_or(Ok(default), |text| text.parse::<usize>());
+        let (requests, senders) = (number(1, 10_000)?, number(2, 64)?);
+        ensure!(requests > 0 && senders > 0, "there must be a request and a sender");
+        let report = measure(requests, senders).await?;
+        let well = report["exactly_once"] == true;
+        Ok((report, well))
+    })
 }
 
 /// Every tenth request repeats a delivery: by turns one that is still in flight, and one long since answered.
@@ -57,8 +49,12 @@ fn delivery_of(request: usize) -> usize {
 }
 
 async fn measure(requests: usize, senders: usize) -> Result<Value> {
-    let dir = tempfile::tempdir()?;
-    let (_server, url, token) = serve(dir.path()).await?;
+    let secret = format!("whsec_{}", BASE64_STANDARD.encode(KEY));
+    let files =
+        [(".paseo/hub.yml", HUB), (".paseo/workflows/received.yml", WORKFLOW), ("host.yml", HOST), ("secret", &secret)];
+    let host = Host::new(files)?;
+    let (token, server) = (host.run(&["token", "create", "bench"], 0).await?, host.serve().await?);
+    let url = &server.url;
     let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(60)).build()?;
 
     let (next, began) = (Arc::new(AtomicUsize::new(0)), Instant::now());
@@ -81,7 +77,7 @@ async fn measure(requests: usize, senders: usize) -> Result<Value> {
     let errors = results.iter().filter(|(_, acknowledged)| !acknowledged).count();
     let millis = |percent: usize| results[(results.len() * percent).div_ceil(100) - 1].0.as_micros() as f64 / 1000.0;
 
-    let runs = runs_by_prompt(&client, &url, &token).await?;
+    let runs = runs_by_prompt(&client, url, &token).await?;
     let deliveries = (0..requests).filter(|&request| delivery_of(request) == request).count();
     let once = |request| runs.get(&prompt(delivery_of(request))) == Some(&1);
     Ok(json!({
@@ -112,35 +108,6 @@ fn signed(request: reqwest::RequestBuilder, delivery: usize) -> reqwest::Request
     let tag = mac.chain_update(format!("{id}.{now}.{body}")).finalize().into_bytes();
     let signature = format!("v1,{}", BASE64_STANDARD.encode(tag));
     request.header("webhook-id", id).header("webhook-timestamp", now).header("webhook-signature", signature).body(body)
-}
-
-/// Starts a server on a new project in `dir`. Returns it with its URL and a token.
-async fn serve(dir: &Path) -> Result<(Child, String, String)> {
-    std::fs::create_dir_all(dir.join(".paseo/workflows"))?;
-    let secret = format!("whsec_{}", BASE64_STANDARD.encode(KEY));
-    let files =
-        [(".paseo/hub.yml", HUB), (".paseo/workflows/received.yml", WORKFLOW), ("host.yml", HOST), ("secret", &secret)];
-    for (path, text) in files {
-        std::fs::write(dir.join(path), text)?;
-    }
-    let program = std::env::current_exe()?;
-    let host = |args: &[&str]| {
-        let mut command = Command::new(&program);
-        command.args(args).args(["--host", "host.yml"]).current_dir(dir).kill_on_drop(true);
-        command.env_clear().env(AS_HOST, "1").env("HOME", dir.join("home"));
-        command
-    };
-    let token = host(&["token", "create", "bench"]).output().await?;
-    ensure!(token.status.success(), "{}", String::from_utf8_lossy(&token.stderr));
-
-    // Logging is as by default, and is part of what is measured.
-    let log = dir.join("log");
-    let mut server = host(&["serve", "--listen", "127.0.0.1:0"]);
-    let mut server = server.stdout(Stdio::piped()).stderr(std::fs::File::create(&log)?).spawn()?;
-    let line = BufReader::new(server.stdout.as_mut().context("no output")?).lines().next_line().await?;
-    let url = line.as_deref().and_then(|line| line.strip_prefix("Listening on "));
-    let url = url.with_context(|| std::fs::read_to_string(&log).unwrap_or_default())?;
-    Ok((server, url.to_owned(), String::from_utf8(token.stdout)?.trim().to_owned()))
 }
 
 async fn runs_by_prompt(client: &reqwest::Client, url: &str, token: &str) -> Result<HashMap<String, usize>> {

@@ -1,0 +1,107 @@
+//! `paseo-flow` in a process of its own, on a new project, with default settings.
+
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context as _, Result, ensure};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt as _, BufReader};
+use tokio::process::{Child, Command};
+
+/// Makes a benchmark's program be `paseo-flow`.
+const AS_HOST: &str = "PASEO_BENCH_AS_HOST";
+
+/// The `main` of a benchmark that uses a [`Host`]. It prints the line that `measure` gives, with whether all was well.
+///
+/// # Errors
+///
+/// If `measure` fails.
+pub fn main(measure: impl AsyncFnOnce() -> Result<(serde_json::Value, bool)>) -> Result<ExitCode> {
+    if std::env::var_os(AS_HOST).is_some() {
+        return Ok(paseo_flow::main());
+    }
+    // One thread, which leaves the rest of the machine to the server.
+    let (line, well) = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(measure())?;
+    crate::report(&line);
+    Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A project, and a home folder for its store.
+#[derive(Debug)]
+pub struct Host {
+    dir: TempDir,
+    program: PathBuf,
+}
+
+/// A running `serve`, which ends when this is dropped.
+#[derive(Debug)]
+pub struct Server {
+    /// Where it listens, such as `http://127.0.0.1:8080`.
+    pub url: String,
+    /// Its process.
+    pub pid: u32,
+    _child: Child,
+}
+
+impl Host {
+    /// A project with these files. `host.yml` is the host file, and is empty unless it is among them.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be written.
+    pub fn new(files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
+        let host = Self { dir: crate::data_dir()?, program: std::env::current_exe()? };
+        std::fs::create_dir_all(host.project().join(".paseo/workflows"))?;
+        std::fs::write(host.project().join("host.yml"), "{}")?;
+        for (path, text) in files {
+            std::fs::write(host.project().join(path.as_ref()), text.as_ref())?;
+        }
+        Ok(host)
+    }
+
+    fn project(&self) -> PathBuf {
+        self.dir.path().join("project")
+    }
+
+    /// A program that runs in the project, with nothing of this process's environment but its `PATH`.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.project()).kill_on_drop(true).stdin(Stdio::null());
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", self.dir.path().join("home"));
+        command
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.program(&self.program);
+        command.args(args).args(["--host", "host.yml"]).env(AS_HOST, "1");
+        command
+    }
+
+    /// Runs a command, and gives what it printed.
+    ///
+    /// # Errors
+    ///
+    /// If it does not end with the exit code `expected`.
+    pub async fn run(&self, args: &[&str], expected: i32) -> Result<String> {
+        let output = self.command(args).output().await?;
+        ensure!(output.status.code() == Some(expected), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+    }
+
+    /// Starts a server, and returns when it says that it listens.
+    ///
+    /// # Errors
+    ///
+    /// If it does not.
+    pub async fn serve(&self) -> Result<Server> {
+        // Logging is as by default, and is part of what is measured.
+        let log = self.dir.path().join("log");
+        let mut command = self.command(&["serve", "--listen", "127.0.0.1:0"]);
+        let mut child = command.stdout(Stdio::piped()).stderr(std::fs::File::create(&log)?).spawn()?;
+        let line = BufReader::new(child.stdout.as_mut().context("no output")?).lines().next_line().await?;
+        let url = line.as_deref().and_then(|line| line.strip_prefix("Listening on "));
+        let url = url.with_context(|| std::fs::read_to_string(&log).unwrap_or_default())?;
+        Ok(Server { url: url.to_owned(), pid: child.id().context("the server has ended")?, _child: child })
+    }
+}
