@@ -71,6 +71,11 @@ paths:
       operationId: startRun
       summary: Start a workflow
       description: An admin may start any workflow. Others need it to listen for `manual.run`, with them in `from_users`.
+      parameters: &wait
+        - name: wait
+          in: query
+          description: Seconds to wait, at most, for the run to end or to need a person.
+          schema: { type: integer, minimum: 0, maximum: 300 }
       requestBody:
         required: true
         content:
@@ -93,11 +98,7 @@ paths:
     get:
       operationId: showRun
       summary: Show a run
-      parameters:
-        - name: wait
-          in: query
-          description: Seconds to wait, at most, for the run to end or to need a person.
-          schema: { type: integer, minimum: 0, maximum: 300 }
+      parameters: *wait
       responses: &runOrProblem { "200": *run, default: *problem }
 
   /api/v1/runs/{run}/stream:

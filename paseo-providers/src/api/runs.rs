@@ -73,6 +73,25 @@ pub(super) struct Patience {
     wait: u64,
 }
 
+impl Patience {
+    fn period(&self) -> Result<Duration, Problem> {
+        if self.wait > LONGEST_WAIT {
+            return Err(Problem::invalid(format_args!("`wait` is at most {LONGEST_WAIT} seconds")));
+        }
+        Ok(Duration::from_secs(self.wait))
+    }
+}
+
+/// The run once it has ended or needs a person, or as it is after `period`.
+async fn settled(engine: &Engine, run: RunId, period: Duration) -> Result<RunView, paseo_engine::Error> {
+    if !period.is_zero()
+        && let Ok(view) = tokio::time::timeout(period, engine.wait_for_person(run)).await
+    {
+        return view;
+    }
+    engine.view(run).await
+}
+
 pub(super) fn waits(uri: &Uri) -> bool {
     uri.query().is_some() && Query::<Patience>::try_from_uri(uri).is_ok_and(|patience| patience.wait > 0)
 }
@@ -105,18 +124,9 @@ pub(super) async fn show(
     State(api): Shared,
     caller: Caller,
     Path(run): Path<RunId>,
-    Query(Patience { wait }): Query<Patience>,
+    Query(patience): Query<Patience>,
 ) -> Result<Json<Shown>, Problem> {
-    if wait > LONGEST_WAIT {
-        return Err(Problem::invalid(format_args!("`wait` is at most {LONGEST_WAIT} seconds")));
-    }
-    let engine = &api.engine;
-    if wait > 0
-        && let Ok(settled) = tokio::time::timeout(Duration::from_secs(wait), engine.wait_for_person(run)).await
-    {
-        return Shown::to(&caller, settled?, engine).await;
-    }
-    Shown::to(&caller, engine.view(run).await?, engine).await
+    Shown::to(&caller, settled(&api.engine, run, patience.period()?).await?, &api.engine).await
 }
 
 #[derive(Deserialize)]
@@ -133,9 +143,10 @@ pub(super) struct NewRun {
 pub(super) async fn start(
     State(api): Shared,
     caller: Caller,
+    Query(patience): Query<Patience>,
     Json(new): Json<NewRun>,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
-    let engine = &api.engine;
+    let (engine, period) = (&api.engine, patience.period()?);
     if engine.plan().workflow(&new.workflow).is_some_and(|workflow| !caller.may_start(workflow, engine.people())) {
         return Err(not_listed(&caller, &new.workflow));
     }
@@ -144,7 +155,7 @@ pub(super) async fn start(
     start.requester = Some(caller.person.clone());
     // Otherwise one caller's key could stand in the way of another's run.
     start.key = new.key.map(|key| json!(["api", caller.person, key]).to_string());
-    let run = engine.view(engine.start(start).await?).await?;
+    let run = settled(engine, engine.start(start).await?, period).await?;
     if run.status == RunStatus::Rejected {
         return Err(rejected(&run));
     }

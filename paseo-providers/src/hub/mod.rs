@@ -10,8 +10,10 @@ pub(crate) mod tests;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use axum::extract::{Path, Request, State};
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, FromRequest, Path, Request, State};
 use axum::http::request::Parts;
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -51,6 +53,15 @@ impl Settings {
         self.allowed_hosts.push(host.into());
         self
     }
+
+    fn answers(&self, request: &Request) -> bool {
+        let header = || request.headers().get(header::HOST)?.to_str().ok()?.parse::<Authority>().ok();
+        request.uri().authority().cloned().or_else(header).is_some_and(|asked| {
+            let mut names =
+                ["localhost", "127.0.0.1", "[::1]"].into_iter().chain(self.allowed_hosts.iter().map(String::as_str));
+            names.any(|name| name.eq_ignore_ascii_case(asked.host()) || name.eq_ignore_ascii_case(asked.as_str()))
+        })
+    }
 }
 
 /// The path of an execution's endpoint, from where the [`router`] is mounted.
@@ -60,30 +71,31 @@ pub fn path(execution: ExecutionId) -> String {
 
 /// The endpoints of all of an engine's executions.
 pub fn router(engine: Engine, settings: Settings) -> Router {
-    let mut config = StreamableHttpServerConfig::default()
+    let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        .with_max_request_body_bytes(settings.max_body_bytes);
-    config.allowed_hosts.extend(settings.allowed_hosts);
+        .with_max_request_body_bytes(settings.max_body_bytes)
+        .disable_allowed_hosts();
     let mcp = StreamableHttpService::new(|| Ok(Handler), Arc::default(), config);
-    Router::new().route("/agent-executions/{execution}/mcp", post(serve)).with_state(Arc::new(Hub { engine, mcp }))
+    let limit = DefaultBodyLimit::max(settings.max_body_bytes);
+    let hub = Arc::new(Hub { engine, settings, mcp });
+    Router::new().route("/agent-executions/{execution}/mcp", post(serve).layer(limit)).with_state(hub)
 }
 
 struct Hub {
     engine: Engine,
+    settings: Settings,
     mcp: StreamableHttpService<Handler, NeverSessionManager>,
 }
 
-async fn serve(State(hub): State<Arc<Hub>>, Path(execution): Path<String>, mut request: Request) -> Response {
+async fn serve(State(hub): State<Arc<Hub>>, Path(execution): Path<String>, request: Request) -> Response {
     let tools = match (execution.parse(), bearer(request.headers())) {
         (Ok(execution), Some(token)) => hub.engine.hub_tools(execution, token).await,
         _ => Err(Refusal::Unauthorized.into()),
     };
     let (status, code) = match tools {
-        Ok(tools) => {
-            request.extensions_mut().insert(Arc::new(tools));
-            return hub.mcp.handle(request).await.into_response();
-        }
+        Ok(tools) if hub.settings.answers(&request) => return hub.answer(tools, request).await,
+        Ok(_) => (StatusCode::FORBIDDEN, "foreign_host"),
         Err(Error::Refused(Refusal::ExecutionOver(_))) => (StatusCode::CONFLICT, "execution_not_live"),
         Err(Error::Refused(_) | Error::UnknownRun(_)) => (StatusCode::UNAUTHORIZED, "unauthorized"),
         Err(error) => {
@@ -92,6 +104,44 @@ async fn serve(State(hub): State<Arc<Hub>>, Path(execution): Path<String>, mut r
         }
     };
     (status, Json(json!({ "error": code }))).into_response()
+}
+
+impl Hub {
+    /// A well-formed call of a tool is answered here. The MCP library, which takes all else, would copy its arguments
+    /// once for each kind of request that there is, and start three tasks for it.
+    async fn answer(&self, tools: HubTools, request: Request) -> Response {
+        let (mut parts, body) = request.into_parts();
+        let mut limited = Request::new(body);
+        *limited.extensions_mut() = std::mem::take(&mut parts.extensions);
+        let body = match Bytes::from_request(limited, &()).await {
+            Ok(body) => body,
+            Err(refusal) => return refusal.into_response(),
+        };
+        if let Some((id, name, arguments)) = tool_call(&body) {
+            let mut result = call(&tools, &name, arguments).await;
+            // Only later versions of the protocol than ours have it.
+            result.result_type = None;
+            return Json(json!({ "jsonrpc": "2.0", "id": id, "result": result })).into_response();
+        }
+        parts.extensions.insert(Arc::new(tools));
+        self.mcp.handle(Request::from_parts(parts, Body::from(body))).await.into_response()
+    }
+}
+
+/// The id, the tool and the arguments of a `tools/call`.
+fn tool_call(body: &[u8]) -> Option<(Value, String, Value)> {
+    let mut message: Value = serde_json::from_slice(body).ok()?;
+    let id = message.get_mut("id").filter(|id| id.is_string() || id.is_i64())?.take();
+    let name = message["params"]["name"].as_str()?.to_owned();
+    let arguments = message["params"].get_mut("arguments").filter(|arguments| arguments.is_object())?.take();
+    (message["jsonrpc"] == "2.0" && message["method"] == "tools/call").then_some((id, name, arguments))
+}
+
+async fn call(tools: &HubTools, name: &str, arguments: Value) -> CallToolResult {
+    match tools.call(name, arguments).await {
+        Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+        Err(error) => CallToolResult::error(vec![ContentBlock::text(tool_error(&error))]),
+    }
 }
 
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -144,10 +194,6 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = Value::Object(request.arguments.unwrap_or_default());
-        let result = match tools(&context)?.call(&request.name, arguments).await {
-            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(tool_error(&error))]),
-        };
-        Ok(result.into())
+        Ok(call(tools(&context)?, &request.name, arguments).await.into())
     }
 }
