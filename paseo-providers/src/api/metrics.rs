@@ -46,8 +46,7 @@ impl Metrics {
         registry.register("steps", "Steps that entered a state", steps.clone());
         registry.register("workflows", "Workflows in force", workflows.clone());
 
-        let (updates, engine) = (engine.subscribe(), engine.clone());
-        tokio::spawn(updates.take_until(async move { engine.closed().await }).for_each(move |update| {
+        tokio::spawn(engine.subscribe().for_each(move |update| {
             // Messages can quote an agent, so only ids and codes are logged.
             match update {
                 Update::Run { run, status } => {

@@ -145,15 +145,16 @@ impl<'a> Step<'a> {
         if self.shared.is_none() && self.shares_worktree() {
             self.open_shared(None).await?;
         }
-        let tools = match self.execution.tools().await {
-            Ok(tools) => tools.list().iter().map(|tool| tool.name).collect(),
+        let tools: &[_] = match self.execution.tools().await {
+            Ok(tools) if tools.can_reply() => &["reply", "finish_execution"],
+            Ok(_) => &["finish_execution"],
             // It finished while the socket was down, so the agent exists and this is only a question.
-            Err(_) if self.execution.is_finished() => vec!["finish_execution"],
+            Err(_) if self.execution.is_finished() => &["finish_execution"],
             Err(error) => return Err(unavailable(error)),
         };
         let cwd = if let Some(Checkout::Known(cwd)) = &self.shared { Some(cwd.as_str()) } else { None };
         let id = self.execution.id();
-        let request = wire::create(id, self.launch, cwd, origin, &tools);
+        let request = wire::create(id, self.launch, cwd, origin, tools);
         self.bound = Some(daemon.clone());
         (self.seen, self.following) = (None, None);
         if let Route::Here(socket) = route {
