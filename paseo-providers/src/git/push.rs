@@ -93,13 +93,16 @@ impl GitPush {
             return Ok(());
         }
         let report = pushed.text();
-        if report.contains("[rejected]") {
+        // The remote also refuses a push that another one overtakes, as that of a host which has just died can.
+        if report.contains("rejected]") {
             git.text(&["update-ref", "refs/heads/approved", commit]).await?;
             let fetched = git.query(&["fetch", "--quiet", "--no-tags", "--", &url, &target]).await?;
             if fetched.is_some() && git.is_ancestor(commit, "FETCH_HEAD").await? {
                 remember(&checkout, snapshot).await;
                 return Ok(());
             }
+        }
+        if report.contains("[rejected]") {
             return Err(AdapterError::Permanent(format!(
                 "the remote's `{branch}` has commits that the approved one lacks, and a push is never forced"
             )));
