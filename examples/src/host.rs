@@ -1,6 +1,7 @@
 //! The one place where an engine is put together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use paseo_config::Plan;
@@ -28,7 +29,8 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) async fn open(options: &Options) -> Result<Self> {
-        let (project, file, store) = (options.project()?, options.host_file()?, open_store(options).await?);
+        let (project, file) = (options.project()?, options.host_file()?);
+        let store = open_store_with_lease(options, file.lease()).await?;
         let mut settings = daemon::Settings::default();
         settings.public_url.clone_from(&file.public_url);
         let daemons = Daemons::new(Arc::clone(&store), settings);
@@ -70,7 +72,7 @@ impl Host {
         Ok(script.files(files).engine(options.host_file()?.people()?).await?)
     }
 
-    fn local(&self) -> Result<Local> {
+    pub(crate) fn local(&self) -> Result<Local> {
         let settings = &self.file.local;
         let local = Local::new(self.project.dir(), self.project.state_dir()?);
         let mut local = local.hide(self.file.hidden_variables()).pass(&settings.pass_env);
@@ -82,12 +84,19 @@ impl Host {
     }
 }
 
+/// The store, for a command that drives no run.
 pub(crate) async fn open_store(options: &Options) -> Result<Arc<dyn Store>> {
+    open_store_with_lease(options, PostgresStore::DEFAULT_LEASE).await
+}
+
+async fn open_store_with_lease(options: &Options, lease: Duration) -> Result<Arc<dyn Store>> {
     Ok(match options.store_location()? {
         StoreLocation::Sqlite(path) => {
             Arc::new(SqliteStore::open(&path).with_context(|| format!("cannot open the store {}", path.display()))?)
         }
-        StoreLocation::Postgres(url) => Arc::new(PostgresStore::connect(&url).await.context("cannot open the store")?),
+        StoreLocation::Postgres(url) => {
+            Arc::new(PostgresStore::connect_with_lease(&url, lease).await.context("cannot open the store")?)
+        }
     })
 }
 

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
 use paseo_engine::People;
+use paseo_engine::store::PostgresStore;
 use paseo_providers::api::Site;
 use paseo_providers::connections::{Connection, Connections};
 use serde::Deserialize;
@@ -34,6 +36,8 @@ pub(crate) struct HostFile {
     listen: Option<SocketAddr>,
     /// Where other machines reach `serve`.
     pub(crate) public_url: Option<Url>,
+    /// How long a node on PostgreSQL that has gone silent keeps its runs.
+    lease_seconds: Option<u64>,
     /// The folders at and under which subagents may be started.
     trusted_projects: Vec<PathBuf>,
 
@@ -105,6 +109,10 @@ impl HostFile {
 
     pub(crate) fn listen(&self) -> SocketAddr {
         self.listen.unwrap_or((Ipv4Addr::LOCALHOST, 6780).into())
+    }
+
+    pub(crate) fn lease(&self) -> Duration {
+        self.lease_seconds.map_or(PostgresStore::DEFAULT_LEASE, Duration::from_secs)
     }
 
     pub(crate) fn site(&self) -> Site {

@@ -1,6 +1,7 @@
 //! The command line. Each command is a module with an `Args` whose `run` does it.
 
 mod activate;
+mod backup;
 mod cancel;
 mod check;
 mod completions;
@@ -16,6 +17,7 @@ mod inbox;
 mod init;
 mod loops;
 mod mcp;
+mod prune;
 mod resume;
 mod retry;
 mod run;
@@ -72,6 +74,8 @@ pub(crate) enum Command {
     Resume(resume::Args),
     Cancel(cancel::Args),
     Retry(retry::Args),
+    Backup(backup::Args),
+    Prune(prune::Args),
     Import(import::Args),
     Activate(activate::Args),
     Mcp(mcp::Args),
@@ -103,6 +107,8 @@ impl Command {
             Self::Resume(args) => args.run(options).await,
             Self::Cancel(args) => args.run(options).await,
             Self::Retry(args) => args.run(options).await,
+            Self::Backup(args) => args.run(options).await,
+            Self::Prune(args) => args.run(options).await,
             Self::Import(args) => args.run(options),
             Self::Activate(args) => args.run(options),
             Self::Mcp(args) => args.run(options).await,

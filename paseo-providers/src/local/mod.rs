@@ -18,6 +18,7 @@ mod environment;
 mod file;
 mod lock;
 mod process;
+mod prune;
 mod server;
 mod snapshot;
 #[cfg(test)]
@@ -42,6 +43,7 @@ use tokio::sync::Semaphore;
 
 use self::environment::Inheritance;
 use self::lock::Locks;
+pub use self::prune::{PruneError, Pruned};
 use self::server::Servers;
 use self::tree::Tree;
 pub use self::worktree::Kept;
