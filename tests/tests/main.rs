@@ -9,6 +9,7 @@ mod bad_input;
 mod command_line;
 mod command_steps;
 mod console;
+mod crashes;
 mod daemons;
 mod decisions;
 mod drafts;
