@@ -107,6 +107,7 @@ fn standard_filters() -> BTreeMap<String, FilterSpec> {
         ("workspace", "workspace", Any, false, "The Slack workspace: its id, or the connection's slug."),
         ("guild", "guild", Any, false, "The Discord server: its id, or the connection's slug."),
         ("repo", "repo", Any, false, "The repository, as owner/name."),
+        ("actions", "action", Any, true, "GitHub actions such as opened or published, one of which the event must be."),
         ("channels", "channel", Any, true, "Channel ids. A thread counts as its parent."),
         ("label", "label", Any, false, "The label that this event added."),
         ("labels", "labels", All, true, "Labels that must all be on the item."),
@@ -121,6 +122,18 @@ fn standard_filters() -> BTreeMap<String, FilterSpec> {
     })
     .collect()
 }
+
+/// GitHub's other webhooks about a repository or an organization. Their runs get the payload, and cannot reply.
+const GITHUB_WEBHOOKS: &str = "\
+    branch_protection_configuration branch_protection_rule check_run check_suite code_scanning_alert commit_comment \
+    create custom_property custom_property_values delete dependabot_alert deploy_key deployment \
+    deployment_protection_rule deployment_review deployment_status discussion discussion_comment fork gollum \
+    issue_dependencies issue_relates_to label member membership merge_group meta milestone org_block organization \
+    package page_build personal_access_token_request project project_card project_column projects_v2 \
+    projects_v2_item projects_v2_status_update public pull_request_review_thread registry_package release repository \
+    repository_advisory repository_dispatch repository_import repository_ruleset repository_vulnerability_alert \
+    secret_scanning_alert secret_scanning_alert_location secret_scanning_scan security_and_analysis star status \
+    sub_issues team team_add watch workflow_dispatch workflow_job workflow_run";
 
 fn standard_events() -> BTreeMap<String, EventSpec> {
     let text = json!({"type": "string"});
@@ -155,9 +168,12 @@ fn standard_events() -> BTreeMap<String, EventSpec> {
         "delivery_id": text, "event_name": text, "received_at": text, "item": item,
         "repository": closed(json!({"full_name": text})),
     }));
-    let github = messaging("github", &["repo", "labels", "exclude_labels"], delivery.clone());
+    let github = messaging("github", &["repo", "actions", "labels", "exclude_labels"], delivery.clone());
     let github_labeled = with(&github, "label");
-    let github_push = EventSpec { outputs: Vec::new(), ..messaging("github", &["repo"], delivery) };
+    let github_push = EventSpec { outputs: Vec::new(), ..messaging("github", &["repo"], delivery.clone()) };
+    let mut whole = delivery;
+    whole["properties"]["payload"] = json!({});
+    let github_other = EventSpec { outputs: Vec::new(), ..messaging("github", &["repo", "actions"], whole) };
 
     let tracker = ["project", "states", "assignees", "labels", "exclude_labels"];
     let jira = messaging("jira", &tracker, json!({}));
@@ -201,6 +217,7 @@ fn standard_events() -> BTreeMap<String, EventSpec> {
     ]
     .into_iter()
     .map(|(name, spec)| (name.to_owned(), spec.clone()))
+    .chain(GITHUB_WEBHOOKS.split(' ').map(|name| (format!("github.{name}"), github_other.clone())))
     .collect()
 }
 

@@ -7,6 +7,12 @@ use serde_json::json;
 use crate::connections::json::{Fields, iso, joined};
 use crate::connections::service::{Delivery, Rejection};
 
+/// The webhooks whose context is as in Hub. The others' has the payload too.
+const SUMMARIZED: [&str; 6] =
+    ["issues", "issue_comment", "pull_request", "pull_request_review", "pull_request_review_comment", "push"];
+/// What every payload has at length, and says nothing of what happened.
+const ENVELOPE: [&str; 5] = ["enterprise", "installation", "organization", "repository", "sender"];
+
 /// The issue or pull request that an event is about: its `reply_to`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Item {
@@ -47,6 +53,8 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
     let text = match (name, item) {
         ("issues" | "pull_request", Some(item)) => joined([item.text("/title"), item.text("/body")], "\n"),
         ("pull_request_review", _) => payload.text("/review/body").unwrap_or_default().to_owned(),
+        ("release", _) => joined([payload.text("/release/name"), payload.text("/release/body")], "\n"),
+        ("discussion", _) => joined([payload.text("/discussion/title"), payload.text("/discussion/body")], "\n"),
         _ => payload.text("/comment/body").unwrap_or_default().to_owned(),
     };
 
@@ -57,6 +65,7 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
     if let Some(repository) = repository {
         event = event.fact("repo", Fact::any_case([repository]));
     }
+    event = event.fact("action", Fact::any_case(payload.text("/action")));
     if action == "labeled" {
         event = event.fact("label", Fact::any_case(payload.text("/label/name")));
     }
@@ -77,7 +86,7 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
             received: delivery.received,
         }));
     }
-    event.context = Some(json!({"github": {
+    let mut context = json!({"github": {
         "delivery_id": delivery.id,
         "event_name": name,
         "repository": {"full_name": repository},
@@ -90,7 +99,12 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
             "url": item["html_url"],
             "author": item.text("/user/login").map(|login| json!({"login": login})),
         })),
-    }}));
+    }});
+    if !SUMMARIZED.contains(&name) {
+        let fields = payload.as_object().into_iter().flatten().filter(|(key, _)| !ENVELOPE.contains(&key.as_str()));
+        context["github"]["payload"] = fields.map(|(key, value)| (key.as_str(), value.clone())).collect();
+    }
+    event.context = Some(context);
     if sender.zip(bot).is_some_and(|(sender, bot)| sender.eq_ignore_ascii_case(bot)) {
         event.refused = Some((DropReason::TriggerFiltersRejected, "our own App did it".into()));
     }

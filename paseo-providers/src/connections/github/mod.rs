@@ -146,7 +146,10 @@ impl Service for Github {
             value.map(str::to_owned).ok_or_else(|| Rejection::Malformed(format!("the header {name} is missing")))
         };
         let (name, id) = (required("x-github-event")?, Some(required("x-github-delivery")?));
-        Ok(Delivery { name, id, proof: Some(proof), payload: json::object(body)?, ..Delivery::default() })
+        let payload = json::object(body)?;
+        // A dispatch holds no time and no id, so asking for the same thing twice gives the same bytes.
+        let proof = ["client_payload", "inputs"].iter().all(|key| payload.get(key).is_none()).then_some(proof);
+        Ok(Delivery { name, id, proof, payload, ..Delivery::default() })
     }
 
     async fn read(&self, delivery: &Delivery, _: &Engine) -> Result<Reading, Rejection> {

@@ -131,12 +131,16 @@ async fn every_example_of_githubs_webhooks_is_taken() {
         json!({"on": on.map(|name| format!("github.{name}"))}),
     );
     let host = site.host(connection, &[workflow]).await;
-    let mut sent = 0;
+    let (mut sent, catalogue) = (0, paseo_config::Catalogue::default());
     for edition in from_env("PASEO_TEST_SERVICES").join("@octokit/webhooks-examples").read_dir().unwrap() {
         let index = edition.unwrap().path().join("index.json");
         for webhook in if index.is_file() { read_json(index) } else { json!([]) }.as_array().unwrap() {
             for example in webhook["examples"].as_array().unwrap() {
-                github::send(&host, webhook["name"].as_str().unwrap(), example).await;
+                let name = webhook["name"].as_str().unwrap();
+                let placed = ["repository", "organization"].iter().any(|key| example[key].is_object());
+                let of_the_app = name == "ping" || name.starts_with("installation");
+                assert!(!placed || of_the_app || catalogue.events.contains_key(&format!("github.{name}")), "{name}");
+                github::send(&host, name, example).await;
                 sent += 1;
             }
         }
