@@ -46,6 +46,7 @@ export function requestCard(request, { mayVote, run, voted }) {
       request.closed ? verdict(request.closed) : badge("waiting", `${approvals} of ${count(request.approvals, "approval")}`)),
     request.body && verbatim(request.body),
     request.snapshot && section(`Changes${request.snapshot.branch ? ` on ${request.snapshot.branch}` : ""} · ${request.snapshot.commit.slice(0, 10)}`,
+      Object.entries(request.snapshot.remotes ?? {}).map(([name, url]) => h("p.muted", null, `The remote ${name} is ${url}`)),
       request.snapshot.diff ? diff(request.snapshot.diff) : h("p.muted", null, "No file has changed.")),
     !request.closed && fold(`results ${key}`, "The results that this covers", () => results(request, run())),
     votes(request),

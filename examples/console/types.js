@@ -40,7 +40,7 @@
  * @property {string} title
  * @property {string} body
  * @property {string} digest
- * @property {{ branch: string | null, commit: string, diff: string } | null} snapshot
+ * @property {{ branch: string | null, commit: string, diff: string, remotes?: Record<string, string> } | null} snapshot
  * @property {string[]} voters
  * @property {string[]} outcomes
  * @property {number} approvals

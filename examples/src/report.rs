@@ -141,6 +141,9 @@ pub(crate) fn request(request: &RequestView, with_diff: bool) -> Text {
         }
         let branch = snapshot.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
         text = field(text, 2, "checkout", &format!("{}{branch}", snapshot.dir.display()));
+        for (name, url) in &snapshot.remotes {
+            text = field(text, 2, "remote", &format!("{name} {}", url.replace('\n', " ")));
+        }
         if !with_diff && !snapshot.diff.trim().is_empty() {
             text = field(text, 2, "changes", &format!("paseo-flow show {}", request.run));
         }

@@ -235,6 +235,9 @@ fn core_dev_takes_an_issue_to_a_pull_request_across_restarts() {
     decide("approve-push", "approve", "");
     sandbox.run(&["resume", "last"]).exits(3).says("no GitHub connection");
     let github = Github::connect(&sandbox);
+    // That has moved `origin`, which nobody has approved.
+    sandbox.run(&["resume", "last"]).exits(3).says("northwind/shop.git");
+    decide("approve-push", "approve", "");
     let run = sandbox.run(&["resume", "last", "--json"]).exits(0).json();
 
     let launches = "plan implement implement review review implement review review describe";

@@ -116,4 +116,14 @@ pub struct Snapshot {
     pub tree: String,
     /// The commits and changes since the checkout began, for people to read. If it was cut, it says so.
     pub diff: String,
+    /// Where each remote pushes to, by name, without its login. An agent can change that, so it is approved too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub remotes: BTreeMap<String, String>,
+}
+
+impl Snapshot {
+    /// Whether an approval of this still holds for the checkout as it is `now`.
+    pub(crate) fn covers(&self, now: &Self) -> bool {
+        self.commit == now.commit && self.remotes == now.remotes
+    }
 }

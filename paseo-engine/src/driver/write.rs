@@ -128,10 +128,7 @@ async fn attempt(engine: &Engine, name: &str, write: Write, place: Option<Place>
     }
     if let (Some(place), Some(approved)) = (place, &write.snapshot) {
         let now = async { machine_of(engine)?.snapshot(&place).await }.await;
-        if now
-            .map_err(|failure| AdapterError::Permanent(failure.message))?
-            .is_none_or(|now| now.commit != approved.commit)
-        {
+        if now.map_err(|failure| AdapterError::Permanent(failure.message))?.is_none_or(|now| !approved.covers(&now)) {
             return Ok(WriteResult::Stale);
         }
     }

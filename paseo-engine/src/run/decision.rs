@@ -113,7 +113,7 @@ impl Turn<'_> {
             return Err(Refusal::TooLarge(format!("a note may have {LONGEST_NOTE} bytes at most")));
         }
         if let (Some((of, shown)), Some(now)) = (&request.ask.checkout, checkout)
-            && shown.commit != now.commit
+            && !shown.covers(now)
         {
             let (mut ask, escalated) = (request.ask.clone(), request.escalated);
             ask.checkout = Some((*of, now.clone()));

@@ -595,7 +595,13 @@ components:
         digest: *string
         snapshot:
           type: [object, "null"]
-          properties: { dir: *string, branch: *maybeString, commit: *string, tree: *string, diff: *string }
+          properties:
+            dir: *string
+            branch: *maybeString
+            commit: *string
+            tree: *string
+            diff: *string
+            remotes: { type: object, additionalProperties: *string, description: Where each remote pushes to. }
         voters: *strings
         outcomes: { type: array, items: { $ref: "#/components/schemas/Outcome" } }
         approvals: *integer

@@ -75,6 +75,9 @@ pub(super) fn state(request: &RequestView) -> String {
     let _ = write!(line, ": step `{:.200}` of run `{}`", request.step, request.run);
     if let Some(snapshot) = &request.snapshot {
         let _ = write!(line, ", commit `{:.12}`", snapshot.commit);
+        if let Some(origin) = snapshot.remotes.get("origin") {
+            let _ = write!(line, ", origin `{:.300}`", origin.replace(['`', '\n'], " "));
+        }
     }
     line + "."
 }

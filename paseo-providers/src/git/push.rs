@@ -72,7 +72,7 @@ impl GitPush {
             checkout.ok_or_else(|| AdapterError::Permanent(format!("the checkout at {} is gone", dir.display())))?;
         checkout.check_branch_name(branch).await?;
         let url = match remote {
-            Remote::Named(name) => checkout.remote_url(name, &["pushurl", "url"]).await?,
+            Remote::Named(name) => checkout.push_url(name, &snapshot.remotes).await?,
             Remote::Url(url) => url.to_owned(),
         };
         let scratch = checkout.scratch().await?;

@@ -1,11 +1,14 @@
 //! Reaching a repository's remotes without its settings.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
 
 use tempfile::TempDir;
 
 use super::{Git, GitError};
+
+const PUSH: &[&str] = &["pushurl", "url"];
 
 /// Where the refs are that say what was fetched, and so is known to be on a remote.
 #[cfg(feature = "local")]
@@ -38,16 +41,43 @@ impl Git {
         Ok(Scratch { git, _dir: dir })
     }
 
-    /// The address of a configured remote, from the first of its `keys` (`pushurl`, `url`) that is set.
-    pub(crate) async fn remote_url(&self, remote: &str, keys: &[&str]) -> Result<String, GitError> {
-        for key in keys.iter().filter(|_| !remote.contains('\0')) {
-            if let Some(url) = self.query(&["config", "--get", &format!("remote.{remote}.{key}")]).await? {
-                return self.located(url).await;
-            }
+    /// The address of each configured remote, from the first of its `keys` (`pushurl`, `url`) that is set.
+    async fn remotes(&self, keys: &[&str]) -> Result<BTreeMap<String, String>, GitError> {
+        let settings = self.query(&["config", "--null", "--get-regexp", r"^remote\."]).await?.unwrap_or_default();
+        let with_key = |key: &&str| {
+            let suffix = format!(".{key}");
+            settings.split('\0').filter_map(move |setting| {
+                let (name, url) = setting.strip_prefix("remote.")?.split_once('\n')?;
+                Some((name.strip_suffix(&suffix)?.to_owned(), url.to_owned()))
+            })
+        };
+        let mut remotes = BTreeMap::new();
+        keys.iter().rev().for_each(|key| remotes.extend(with_key(key)));
+        Ok(remotes)
+    }
+
+    /// Where each remote pushes to, as people are shown it.
+    #[cfg(feature = "local")]
+    pub(crate) async fn shown_remotes(&self) -> Result<BTreeMap<String, String>, GitError> {
+        Ok(self.remotes(PUSH).await?.into_iter().map(|(name, url)| (name, without_login(&url))).collect())
+    }
+
+    async fn remote(&self, remote: &str, keys: &[&str]) -> Result<String, GitError> {
+        let mut remotes = self.remotes(keys).await?;
+        remotes.remove(remote).ok_or_else(|| {
+            let known = Vec::from_iter(remotes.into_keys()).join(", ");
+            let known = if known.is_empty() { "it has none".to_owned() } else { format!("its remotes are: {known}") };
+            GitError(format!("the repository has no remote `{}`; {known}", remote.escape_debug()))
+        })
+    }
+
+    /// Where a remote pushes to, if that is as it was `shown`.
+    pub(crate) async fn push_url(&self, remote: &str, shown: &BTreeMap<String, String>) -> Result<String, GitError> {
+        let url = self.remote(remote, PUSH).await?;
+        if shown.get(remote) != Some(&without_login(&url)) {
+            return Err(GitError(format!("the remote `{remote}` has changed since the approval")));
         }
-        let known = self.text(&["remote"]).await?.replace('\n', ", ");
-        let known = if known.is_empty() { "it has none".to_owned() } else { format!("its remotes are: {known}") };
-        Err(GitError(format!("the repository has no remote `{}`; {known}", remote.escape_debug())))
+        self.located(url).await
     }
 
     /// Makes a remote that is a folder absolute. One inside the repository is refused, since an agent could have made
@@ -73,7 +103,7 @@ impl Git {
     /// Brings one ref's history from a remote, and returns its commit. None of the user's refs moves.
     #[cfg(feature = "local")]
     pub(crate) async fn fetch(&self, remote: &str, name: &str) -> Result<String, GitError> {
-        let url = self.remote_url(remote, &["url"]).await?;
+        let url = self.located(self.remote(remote, &["url"]).await?).await?;
         let scratch = self.scratch().await?;
         let tips = ["for-each-ref", "--sort=-committerdate", "--count=64", "--format=--negotiation-tip=%(objectname)"];
         let tips = self.text(&[&tips[..], &["refs/heads", "refs/remotes"]].concat()).await?;
@@ -90,6 +120,16 @@ impl Git {
         // If this fails, a snapshot only lists some commits as unpublished that are not.
         self.query(&["update-ref", &format!("{FETCHED}/{remote}/{name}"), &commit]).await?;
         Ok(commit)
+    }
+}
+
+fn without_login(address: &str) -> String {
+    match url::Url::parse(address) {
+        Ok(mut url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
+            let _ = (url.set_password(None), url.set_username(""));
+            url.into()
+        }
+        _ => address.to_owned(),
     }
 }
 

@@ -80,6 +80,8 @@ async fn a_wrong_call_may_be_corrected_and_one_of_two_finishes_wins() {
     let finish = |repo| caller.call("finish_execution", json!({ "output": { "repo": repo } }));
     assert!(caller.call("decide", json!({})).await.unwrap_err().starts_with("Error: "));
     assert!(finish("app").await.unwrap_err().contains("slack.reply"));
+    let bare = caller.ask("tools/call", json!({ "name": "decide" })).await;
+    assert_eq!(bare, caller.ask("tools/call", json!({ "name": "decide", "arguments": {} })).await);
     caller.call("reply", json!({ "content": "Hello." })).await.unwrap();
     caller.call("reply", json!({ "content": "Again." })).await.unwrap_err();
     let error = finish("wrong").await.unwrap_err();

@@ -51,7 +51,7 @@ async fn of(git: &Git, checkout: &str, base: Option<String>) -> Result<Snapshot,
         (base, _) => base,
     };
     let diff = changes::describe(git, base.as_deref(), head != base || pushed.is_some(), &commit).await?;
-    Ok(Snapshot { dir: git.root().to_owned(), branch, diff, commit, tree })
+    Ok(Snapshot { dir: git.root().to_owned(), branch, diff, commit, tree, remotes: git.shown_remotes().await? })
 }
 
 /// What a snapshot builds on: the head, and the snapshot that was last pushed, so that no push needs force.

@@ -19,8 +19,8 @@ use crate::connections::http::{self, Backoff};
 use crate::connections::json::Fields;
 use crate::connections::markdown::{defuse_title, defused_parts};
 use crate::connections::posting::Destination;
+use crate::git::GitPush;
 use crate::git::push::Remote;
-use crate::git::{Git, GitPush};
 
 pub(super) const NAME: &str = "github.open_pr";
 const LONGEST_TITLE: usize = 256;
@@ -88,7 +88,7 @@ impl Action for OpenPr {
         let snapshot = write.snapshot.ok_or_else(|| refused("the decision covered no git checkout"))?;
         let full_name = match with.repository.filter(|name| !name.is_empty()).or(write.repository) {
             Some(name) => Some(name),
-            None => self.origin(&snapshot, with.connection.as_deref()).await,
+            None => self.origin(&snapshot, with.connection.as_deref()),
         };
         let app = self.app(with.connection.as_deref(), full_name.as_deref())?;
         let full_name = full_name.ok_or_else(|| {
@@ -152,11 +152,10 @@ impl OpenPr {
         }
     }
 
-    /// The repository that the checkout's `origin` names, for a run that no event from one started.
-    async fn origin(&self, snapshot: &Snapshot, slug: Option<&str>) -> Option<String> {
-        let git = Git::open(&snapshot.dir, &std::env::vars_os().collect()).await.ok()??;
-        let url = git.query(&["config", "--get", "remote.origin.url"]).await.ok()??;
-        self.apps.among(slug).find_map(|app| repository_at(&url, app)).map(str::to_owned)
+    /// The repository that `origin` named in what was approved, for a run that no event from one started.
+    fn origin(&self, snapshot: &Snapshot, slug: Option<&str>) -> Option<String> {
+        let url = snapshot.remotes.get("origin")?;
+        self.apps.among(slug).find_map(|app| repository_at(url, app)).map(str::to_owned)
     }
 
     async fn push(

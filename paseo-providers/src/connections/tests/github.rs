@@ -325,6 +325,49 @@ async fn without_an_app_the_write_waits_for_one_and_then_goes_to_the_checkouts_o
     assert_eq!(mock.state().pulls.len(), 1);
 }
 
+#[tokio::test]
+async fn a_pull_request_goes_only_to_an_origin_that_was_approved() {
+    let (site, mock) = setting().await;
+    let host = site.host(settings(&mock.url), &[proposing(json!({"title": "Fix"}))]).await;
+    let shop = site.sh("git remote get-url origin");
+    host.engine.start(Start::new("w0", "")).await.unwrap();
+    let run = host.finished(0).await;
+    let shown =
+        |run: &RunView| run.open_requests().next().unwrap().snapshot.as_ref().unwrap().remotes["origin"].clone();
+    assert_eq!(shown(&run), shop);
+
+    let public = shop.replace("shop", "public");
+    site.sh(&format!("git remote set-url origin {public}"));
+    let vote = host.engine.vote(run.id, Ballot::new("review", "lead", Outcome::Approve)).await;
+    assert!(matches!(vote, Err(paseo_engine::Error::Refused(paseo_engine::Refusal::Stale))), "{vote:?}");
+    assert_eq!(shown(&host.finished(0).await), public);
+    assert!(mock.calls("/repos/").is_empty());
+}
+
+#[tokio::test]
+async fn any_webhook_starts_a_run_that_reads_its_payload() {
+    let (site, mock) = setting().await;
+    let mut release = trivial("github.release", json!({"from_users": ["mira"], "actions": ["published"]}));
+    release["steps"][0]["gate"] = json!("paseo.context.github.payload.release.tag_name == 'v2'");
+    let workflows = [release, trivial("github.repository_dispatch", json!({"from_users": ["mira"]}))];
+    let host = site.host(settings(&mock.url), &workflows).await;
+    let from = json!({"repository": {"full_name": "northwind/shop"}, "sender": {"login": "mira"}});
+    let release = json!({"tag_name": "v2", "name": "Two", "body": "Notes"});
+    for action in ["created", "published"] {
+        send(&host, "release", &with(from.clone(), json!({"action": action, "release": release}))).await;
+    }
+    let run = host.succeeded(0).await;
+    assert_eq!(run.prompt, "Two\nNotes");
+    assert_eq!(run.context.unwrap()["github"]["payload"], json!({"action": "published", "release": release}));
+    assert_eq!(host.dropped(1).await.len(), 1);
+
+    let body = with(from, json!({"action": "deploy", "client_payload": {}})).to_string();
+    for delivery in ["first", "second", "second"] {
+        assert_eq!(host.deliver(&signed("repository_dispatch", delivery, &body), body.clone()).await, 200);
+    }
+    assert_eq!(host.runs().await.len(), 3);
+}
+
 pub(super) async fn catching_up() -> Mock<Github> {
     let (site, mock) = setting().await;
     let delivery = |id: u64, guid: &str, status: u16, at| json!({"id": id, "guid": guid, "status_code": status, "delivered_at": at});

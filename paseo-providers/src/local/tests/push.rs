@@ -66,8 +66,10 @@ async fn a_worktree_pushes_to_one_branch_again_and_again() {
 #[tokio::test]
 async fn arguments_never_become_options_refspecs_or_addresses() {
     let site = Site::with_repository();
-    let snapshot = snapshot_after(&site, "touch new; git init -q --bare ../other.git").await.unwrap();
-    site.sh("git init -q --bare ignored; git remote add inside ./ignored");
+    let snapshot = snapshot_after(&site, "touch new; git init -q --bare ../other.git; git remote add inside ./ignored")
+        .await
+        .unwrap();
+    site.sh("git init -q --bare ignored");
     let branches = ["--force", "--delete", "a:b", "a b", "", "*", "HEAD", "refs/tags/v1", "a\0b", "../x"]
         .map(|name| json!({ "branch": name }));
     let other = site.root.join("other.git");
@@ -94,6 +96,10 @@ async fn a_remotes_refusal_is_final_and_an_outage_is_not() {
 
     let (url, _) = forge(StatusCode::BAD_GATEWAY).await;
     site.sh(&format!("git remote set-url origin {}", url.replace("://", "://bot:hunter2@")));
+    let moved = push(&site, &snapshot, json!({})).await;
+    assert!(matches!(&moved, Err(AdapterError::Permanent(why)) if why.contains("since the approval")), "{moved:?}");
+    let snapshot = snapshot_after(&site, "true").await.unwrap();
+    assert_eq!(snapshot.remotes["origin"], url);
     let failed = push(&site, &snapshot, json!({})).await;
     assert!(matches!(&failed, Err(AdapterError::Transient(why)) if !why.contains("hunter2")), "{failed:?}");
 }
@@ -112,10 +118,10 @@ async fn forge(status: StatusCode) -> (String, Arc<parking_lot::Mutex<Vec<String
 #[tokio::test]
 async fn missing_credentials_are_told_apart_and_the_host_can_bring_its_own() {
     let site = Site::with_repository();
-    let snapshot = snapshot_after(&site, "touch new").await.unwrap();
     let (url, seen) = forge(StatusCode::UNAUTHORIZED).await;
     site.install("planted", "touch $ROOT/ran");
     site.sh(&format!("git remote set-url origin {url}; git config credential.helper $ROOT/bin/planted; git config core.askPass planted"));
+    let snapshot = snapshot_after(&site, "touch new").await.unwrap();
     assert!(matches!(push(&site, &snapshot, json!({})).await, Err(AdapterError::Credentials(_))));
     assert!(!site.root.join("ran").exists());
 

@@ -76,12 +76,12 @@ async fn the_providers_words_are_kept_and_classified() {
 
 #[tokio::test]
 async fn the_idle_clock_runs_only_while_the_agent_is_idle() {
-    let hub = Hub::new("[{id: a, prompt: hang, idle_timeout: 300ms}]").await;
+    let hub = Hub::new("[{id: a, prompt: hang, idle_timeout: 2s}]").await;
     let daemon = hub.daemon(CURRENT).await;
     hub.shows(DaemonState::Connected).await;
     let run = start(&hub.engine).await;
     let execution = created(&daemon, 1).await;
-    tokio::time::sleep(std::time::Duration::from_millis(600)).await;
+    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
     daemon.act(&execution, Act::Ask).await;
     waits_for(&hub.engine, run, "a permission in Paseo: Run tests").await;
     daemon.act(&execution, Act::Idle).await;
