@@ -18,6 +18,10 @@ pub(super) struct Issue {
     pub(super) at: Option<i64>,
     /// The comment that is the event.
     pub(super) comment: Option<String>,
+    /// The role or group that alone may read that comment, and so the answers to it.
+    pub(super) visibility: Value,
+    /// Whether that comment is kept from a service desk's customers.
+    pub(super) internal: bool,
 }
 
 /// `None` for anything but a new or changed issue and a new comment.
@@ -39,7 +43,9 @@ pub(in crate::connections) fn event(payload: &Value, bot: Option<&str>) -> Resul
     // An issue's key changes when it is moved, and is not unique between sites. Its API address is neither.
     event.conversation = Some(format!("jira:{}", payload.text("/issue/self").unwrap_or(key)));
     let comment = payload.text("/comment/id").map(str::to_owned);
-    event.reply_to = Some(json!(Issue { key: key.to_owned(), at: payload["timestamp"].as_i64(), comment }));
+    let (visibility, internal) = (payload["comment"]["visibility"].clone(), payload["comment"]["jsdPublic"] == false);
+    let at = payload["timestamp"].as_i64();
+    event.reply_to = Some(json!(Issue { key: key.to_owned(), at, comment, visibility, internal }));
     if sender.is_some() && sender == bot {
         event.refused = Some((DropReason::TriggerFiltersRejected, "the connection's own account did it".into()));
     }

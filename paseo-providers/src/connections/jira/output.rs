@@ -97,7 +97,13 @@ impl Destination for OnIssue<'_> {
     type Part = String;
 
     async fn post(&self, part: &String, key: &str) -> Result<String, AdapterError> {
-        let comment = json!({"body": to_adf(part), "properties": [{"key": PROPERTY, "value": {"key": key}}]});
+        let mut properties = vec![json!({"key": PROPERTY, "value": {"key": key}})];
+        properties
+            .extend(self.issue.internal.then(|| json!({"key": "sd.public.comment", "value": {"internal": true}})));
+        let mut comment = json!({"body": to_adf(part), "properties": properties});
+        if self.issue.visibility.is_object() {
+            comment["visibility"] = self.issue.visibility.clone();
+        }
         let call = self.jira.call(Method::POST, &["issue", &self.issue.key, "comment"])?.json(&comment);
         self.jira
             .fetch(call)

@@ -47,7 +47,8 @@ impl Fake for Jira {
 async fn a_jira_comment_is_answered_once_whatever_goes_wrong() {
     let (site, mock) = (Site::new(), Mock::start(Jira::default()).await);
     let said = |id: &str, year: u32| json!({"id": id, "body": id, "created": format!("{year}-02-15T19:11:18.321-0800"), "author": {}});
-    let restricted = with(said("2", 2020), json!({"visibility": {"type": "role", "value": "Administrators"}}));
+    let admins = json!({"type": "role", "value": "Administrators"});
+    let restricted = with(said("2", 2020), json!({"visibility": admins}));
     mock.state().comments.extend([said("1", 2019), restricted, said("4", 2099)]);
     mock.inject("POST /rest/api/3/issue/SHOP-8/comment", ALL_FAULTS);
     site.script(&[&"- **item**\n".repeat(400)]);
@@ -59,7 +60,7 @@ async fn a_jira_comment_is_answered_once_whatever_goes_wrong() {
     let host = site.host(connection, &[answering("jira.comment_created", filters)]).await;
     for (id, author) in [("a", "bot"), ("b", "mira"), ("b", "mira"), ("a copy", "mira")] {
         let issue = json!({"key": "SHOP-8", "fields": {"project": {"key": "SHOP"}}});
-        let comment = json!({"id": "3", "body": "Why?", "author": {"accountId": author}});
+        let comment = json!({"id": "3", "body": "Why?", "author": {"accountId": author}, "visibility": admins, "jsdPublic": false});
         let body = json!({"webhookEvent": "comment_created", "timestamp": 1_700_000_000_000_u64, "issue": issue, "comment": comment});
         let signature = format!("sha256={}", hex_signature(&[&body.to_string()]));
         let headers = [("x-hub-signature", signature), ("x-atlassian-webhook-identifier", id.to_owned())];
@@ -71,6 +72,10 @@ async fn a_jira_comment_is_answered_once_whatever_goes_wrong() {
     assert_eq!((host.dropped(1).await.len(), host.runs().await.len()), (1, 1));
     let texts: Vec<_> = mock.state().comments[3..].iter().map(|comment| from_adf(&comment["body"])).collect();
     assert_eq!((texts.len(), texts.concat().matches("item").count()), (2, 400));
+    let internal = json!({"key": "sd.public.comment", "value": {"internal": true}});
+    for answer in &mock.state().comments[3..] {
+        assert_eq!([&answer["visibility"], &answer["properties"][1]], [&admins, &internal]);
+    }
     let context = &site.context()["jira"];
     assert_eq!(context["issue"]["title"], "Totals");
     assert_eq!(context["thread"]["messages"].as_array().unwrap().iter().map(|it| &it["id"]).collect::<Vec<_>>(), ["1"]);
