@@ -108,6 +108,7 @@ fn standard_filters() -> BTreeMap<String, FilterSpec> {
         ("guild", "guild", Any, false, "The Discord server: its id, or the connection's slug."),
         ("repo", "repo", Any, false, "The repository, as owner/name."),
         ("actions", "action", Any, true, "GitHub actions such as opened or published, one of which the event must be."),
+        ("conclusions", "conclusion", Any, true, "Results such as failure, one of which a check or job must have."),
         ("channels", "channel", Any, true, "Channel ids. A thread counts as its parent."),
         ("label", "label", Any, false, "The label that this event added."),
         ("labels", "labels", All, true, "Labels that must all be on the item."),
@@ -173,7 +174,8 @@ fn standard_events() -> BTreeMap<String, EventSpec> {
     let github_push = EventSpec { outputs: Vec::new(), ..messaging("github", &["repo"], delivery.clone()) };
     let mut whole = delivery;
     whole["properties"]["payload"] = json!({});
-    let github_other = EventSpec { outputs: Vec::new(), ..messaging("github", &["repo", "actions"], whole) };
+    let github_other =
+        EventSpec { outputs: Vec::new(), ..messaging("github", &["repo", "actions", "conclusions"], whole) };
 
     let tracker = ["project", "states", "assignees", "labels", "exclude_labels"];
     let jira = messaging("jira", &tracker, json!({}));

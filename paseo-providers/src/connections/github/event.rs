@@ -66,6 +66,7 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
         event = event.fact("repo", Fact::any_case([repository]));
     }
     event = event.fact("action", Fact::any_case(payload.text("/action")));
+    event = event.fact("conclusion", Fact::any_case(payload[name].text("/conclusion")));
     if action == "labeled" {
         event = event.fact("label", Fact::any_case(payload.text("/label/name")));
     }

@@ -347,9 +347,11 @@ async fn a_pull_request_goes_only_to_an_origin_that_was_approved() {
 #[tokio::test]
 async fn any_webhook_starts_a_run_that_reads_its_payload() {
     let (site, mock) = setting().await;
-    let mut release = trivial("github.release", json!({"from_users": ["mira"], "actions": ["published"]}));
-    release["steps"][0]["gate"] = json!("paseo.context.github.payload.release.tag_name == 'v2'");
-    let workflows = [release, trivial("github.repository_dispatch", json!({"from_users": ["mira"]}))];
+    let workflows = [
+        trivial("github.release", json!({"from_users": ["mira"], "actions": ["published"]})),
+        trivial("github.repository_dispatch", json!({"from_users": ["mira"]})),
+        trivial("github.workflow_run", json!({"from_users": ["mira"], "conclusions": ["failure"]})),
+    ];
     let host = site.host(settings(&mock.url), &workflows).await;
     let from = json!({"repository": {"full_name": "northwind/shop"}, "sender": {"login": "mira"}});
     let release = json!({"tag_name": "v2", "name": "Two", "body": "Notes"});
@@ -361,11 +363,16 @@ async fn any_webhook_starts_a_run_that_reads_its_payload() {
     assert_eq!(run.context.unwrap()["github"]["payload"], json!({"action": "published", "release": release}));
     assert_eq!(host.dropped(1).await.len(), 1);
 
+    for conclusion in [json!(null), json!("success"), json!("failure")] {
+        send(&host, "workflow_run", &with(from.clone(), json!({"workflow_run": {"conclusion": conclusion}}))).await;
+    }
+    assert_eq!(host.runs().await.len(), 2);
+
     let body = with(from, json!({"action": "deploy", "client_payload": {}})).to_string();
     for delivery in ["first", "second", "second"] {
         assert_eq!(host.deliver(&signed("repository_dispatch", delivery, &body), body.clone()).await, 200);
     }
-    assert_eq!(host.runs().await.len(), 3);
+    assert_eq!(host.runs().await.len(), 4);
 }
 
 pub(super) async fn catching_up() -> Mock<Github> {
