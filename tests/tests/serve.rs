@@ -163,7 +163,7 @@ fn a_good_edit_is_reloaded_a_bad_one_is_not_and_runs_keep_their_plan() {
 
     // As `git switch` can: the whole folder goes, and another comes.
     std::fs::remove_dir_all(sandbox.path(".paseo")).unwrap();
-    sandbox.write(".paseo/hub.yml", HUB).write(FILE, &third);
+    sandbox.write(FILE, &third).write(".paseo/hub.yml", HUB);
     eventually("the repair", || (prompt_now() == "Third version: now").then_some(()));
     sandbox.write(FILE, WORKFLOW.replace("First", "Fourth"));
     eventually("an edit in the new folder", || (prompt_now() == "Fourth version: now").then_some(()));

@@ -173,6 +173,12 @@ async fn the_stream_and_the_metrics_tell_of_runs_until_shutdown() {
         assert!(metrics.lines().any(|it| it == line), "no {line} in:\n{metrics}");
     }
 
+    let waited = admin.post("runs?wait=60", json!({ "workflow": "deploy" })).await.is(201);
+    assert_eq!(waited["status"], "succeeded");
+    for _ in 0..2 {
+        assert_eq!(events.next().await.unwrap()["run"], waited["id"]);
+    }
+
     server.engine.shutdown().await;
     assert_eq!(events.next().await, None);
     admin.get("/healthz").await.is(503);
