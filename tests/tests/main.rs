@@ -19,6 +19,7 @@ mod github;
 mod harness;
 mod hub_workflows;
 mod interruptions;
+mod manual;
 mod presets;
 mod project;
 mod serve;
