@@ -41,7 +41,9 @@ fn a_directive_is_inert_until_a_person_activates_it() {
         Process::spawn(inside.env(variable, "1")).wait().exits(1).says("only a person");
     }
     sandbox.run(&["activate", "bugfix"]).exits(1).says("the drafts are: bugfix-with-review");
-    sandbox.run(&["activate", "bugfix-with-review"]).exits(0).prints("Diagnose");
+    sandbox.run(&["activate", "bugfix-with-review", "--dry-run"]).exits(0).prints("Agent launches  at most");
+    assert!(!sandbox.path(".paseo/workflows/bugfix-with-review.yml").exists());
+    sandbox.run(&["activate", "bugfix-with-review"]).exits(0).prints("Diagnose").prints("Agent launches  at most");
     sandbox.run(&["check", "--deny-warnings"]).exits(0);
 
     let run = sandbox.run(&["run", "bugfix-with-review", "the crash", "--dry-run", "--json"]).exits(0).json();

@@ -1,7 +1,8 @@
 //! `paseo-flow activate`
 
-use anyhow::{Result, bail};
-use paseo_config::{Draft, DraftError, Loader};
+use anyhow::{Context, Result, bail};
+use paseo_config::report::Report;
+use paseo_config::{Draft, DraftError, Loader, Sources};
 use serde_json::json;
 
 use crate::exit::Exit;
@@ -13,11 +14,15 @@ use crate::terminal::{GOOD, Text};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  less .paseo/drafts/quick-fix.yml
+  paseo-flow activate quick-fix --dry-run
   paseo-flow activate quick-fix")]
 pub(crate) struct Args {
     /// The draft's name
     name: String,
+
+    /// Only show the draft and the report on what it could do
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Args {
@@ -25,10 +30,12 @@ impl Args {
         require_person("activate a draft")?;
         let project = options.project()?;
         let dir = project.dir();
-        let draft = match Draft::read(dir, &self.name)
-            .and_then(|draft| Loader::default().activate(dir, &draft).map(|_| draft))
-        {
-            Ok(draft) => draft,
+        let plan_with = |draft: &Draft| match self.dry_run {
+            true => Ok(Loader::default().check_draft(&Sources::read(dir), draft)?),
+            false => Loader::default().activate(dir, draft),
+        };
+        let (plan, draft) = match Draft::read(dir, &self.name).and_then(|draft| Ok((plan_with(&draft)?, draft))) {
+            Ok(checked) => checked,
             Err(DraftError::Refused(problems)) => bail!(anyhow::Error::new(problems).context("the draft is refused")),
             Err(error @ DraftError::NotFound { .. }) => match &Draft::list(dir)?[..] {
                 [] => bail!("{error}, nor any other"),
@@ -37,8 +44,17 @@ impl Args {
             Err(error) => bail!(error),
         };
         // The file could have changed since the person read it, so what went in is shown.
-        options.print(&json!({ "name": draft.name(), "file": draft.active_path() }), || {
-            Text::from(draft.text()).plain('\n').styled(GOOD, "activated").plain(' ').plain(draft.active_path())
+        let report = Report::new(&plan);
+        let report = report.workflow(draft.name()).context("the draft is not among the workflows")?;
+        let document =
+            json!({ "name": draft.name(), "file": draft.active_path(), "activated": !self.dry_run, "report": report });
+        options.print(&document, || {
+            let text = Text::from(draft.text()).plain(format_args!("\n{report}"));
+            if self.dry_run {
+                text
+            } else {
+                text.plain("\n\n").styled(GOOD, "activated").plain(' ').plain(draft.active_path())
+            }
         });
         Ok(Exit::Success)
     }
