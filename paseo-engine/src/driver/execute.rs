@@ -176,7 +176,15 @@ async fn run_agent(
         return Err(Failure::quota(paused(&agent.provider), Some(until)));
     }
     if (!inherited || runner.survives_restart()) && secrets.needs_issuing() {
-        launch.env = Box::pin(secrets.issue(execution)).await?;
+        launch.env = match Box::pin(secrets.issue(execution)).await {
+            Err(failure) if inherited => {
+                // Its step is about to fail, so the agent must not be left working.
+                execution.stop(Stop::Aborted);
+                runner.recover(launch, execution.clone()).await;
+                return Err(failure);
+            }
+            issued => issued?,
+        };
     }
     if let Some(key) = session_key {
         let sessions = engine.records(SESSIONS);

@@ -1,6 +1,8 @@
 //! Restarts, lost leases and damaged runs.
 
-use secrecy::ExposeSecret as _;
+use std::collections::BTreeMap;
+
+use secrecy::{ExposeSecret as _, SecretString};
 
 use super::harness::*;
 use crate::store::{Append, Store as _};
@@ -152,4 +154,32 @@ async fn a_damaged_run_stops_no_other() {
         assert_eq!(host.inbox(None, None, 10).await.unwrap().len(), 1);
         assert_eq!(host.decide(fine, "ok", "mira", Outcome::Approve).await.status, RunStatus::Succeeded);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inherited_agent_whose_secrets_cannot_be_issued_is_stopped() {
+    struct Vault;
+
+    #[async_trait::async_trait]
+    impl Credentials for Vault {
+        async fn grant(&self, _: CredentialRequest) -> Result<BTreeMap<String, SecretString>, AdapterError> {
+            Ok(BTreeMap::new())
+        }
+        async fn value(&self, _: ExecutionId, _: &str, _: &str) -> Result<SecretString, AdapterError> {
+            Ok("secret".into())
+        }
+        async fn revoke(&self, _: ExecutionId) {}
+    }
+
+    let (mut runner, mut agents) = Puppets::new();
+    runner.survives = true;
+    let main = "steps: [{id: a, prompt: x, environment: laptop, env: {KEY: '${{ paseo.connections.gh.token }}'}}]";
+    let host = Host::with(plan(main, &[]), |builder| builder.daemons(runner.clone()).credentials(Vault)).await;
+    let run = host.begin("").await;
+    let Puppet { execution, exit, .. } = agents.recv().await.unwrap();
+    tokio::join!(host.shutdown(), async { drop((execution.stopping().await, exit)) });
+    let host = host.beside(|builder| builder.daemons(runner)).await;
+    settle().await;
+    assert_eq!(agents.try_recv().unwrap().execution.stopping().await, Stop::Aborted);
+    assert_eq!(ending(&host.rest(run).await), (RunStatus::Failed, "could_not_run"));
 }
