@@ -9,26 +9,21 @@ use serde_json::{Value, json};
 
 use crate::median_ms;
 
-/// Times loading `workflow`, running it through `drive`, and reading the finished run back.
+/// Times loading `workflow`, and running it through `drive`.
 async fn measure(workflow: &str, drive: impl AsyncFn(&Engine) -> Result<RunView>) -> Result<Value> {
     let load_ms = median_ms(5, async || workload::plan(workflow).map(drop)).await?;
     let dir = paseo_benches::data_dir()?;
     let store = SqliteStore::open(dir.path().join("runs.db"))?;
     let engine = Engine::builder(workload::plan(workflow)?, store).runner(Counter).start().await?;
-    let mut last = drive(&engine).await?;
+    drive(&engine).await?;
     let run_ms = median_ms(9, async || {
-        last = drive(&engine).await?;
-        ensure!(last.status == RunStatus::Succeeded, "the run is {}: {:?}", last.status, last.message);
-        Ok(())
-    })
-    .await?;
-    let replay_ms = median_ms(5, async || {
-        ensure!(engine.view(last.id).await? == last, "the run was read back differently");
+        let run = drive(&engine).await?;
+        ensure!(run.status == RunStatus::Succeeded, "the run is {}: {:?}", run.status, run.message);
         Ok(())
     })
     .await?;
     engine.shutdown().await;
-    Ok(json!({ "load_ms": load_ms, "run_ms": run_ms, "replay_ms": replay_ms, "rss_mib": Usage::own().rss_mib }))
+    Ok(json!({ "load_ms": load_ms, "run_ms": run_ms, "rss_mib": Usage::own().rss_mib }))
 }
 
 async fn counted(engine: &Engine, input: &str) -> Result<RunView> {
