@@ -188,6 +188,8 @@ consoleTest("the activity is filtered and paged, and says why an event was dropp
   await assert.rejects(server.call("POST", "manual-runs", { projectSlug: "p", trigger: "passes", actor: "operator", deliveryKey: "k" }));
   await sees(page, "operator may not start passes");
   await inspect(page, "dropped");
+  await menu(page, "Reason").selectOption("no_project_route");
+  await sees(page, "No dropped events");
 
   await page.goto(`${server.url}/#/runs/00000000-0000-7000-8000-000000000000`);
   await sees(page.getByRole("alert"), "There is no run");

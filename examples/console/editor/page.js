@@ -46,7 +46,8 @@ async function open(path, name) {
     const named = (/** @type {Yaml | null} */ document) => `.paseo/workflows/${/^[a-z][a-z0-9_-]*$/.test(document?.name ?? "") ? document?.name : fresh}.yml`;
     return new Editor(catalogue, new EditedFile(state, null, named), undefined);
   }
-  const { text, version, document, positions } = await call("GET", withQuery("file", { path: home, workflow: name }));
+  const workflow = name ?? (path && catalogue.workflows.find(({ file }) => file === path)?.name) ?? null;
+  const { text, version, document, positions } = await call("GET", withQuery("file", { path: home, workflow }));
   const file = new EditedFile({ text, document, positions }, version, () => home);
   if (!Array.isArray(document?.triggers)) return new Editor(catalogue, file, undefined);
   if (!path) file.change({ document: { ...document, triggers: [...document.triggers, start] } });

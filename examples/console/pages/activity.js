@@ -71,7 +71,7 @@ export function activity({ query }) {
  * @returns {Page}
  */
 export function dropped({ query }) {
-  const filter = { before: query.get("before") };
+  const filter = { reason: query.get("reason"), before: query.get("before") };
   /** @type {Live<{ events: DroppedEvent[], next: string | null }>} */
   const list = new Live(() => call("GET", withQuery("dropped-events", filter)), 700);
 
@@ -89,7 +89,8 @@ export function dropped({ query }) {
     update: ({ type }) => type === "refresh" && list.refresh(),
     view: () => [
       heading("Activity"),
-      h("div.toolbar", null, kinds(false)),
+      h("div.toolbar", null, kinds(false), h("div.actions", null,
+        select([["", "Any reason"], ...Object.entries(REASONS)], filter.reason ?? "", (reason) => (location.hash = withQuery("#/dropped", { reason })), { "aria-label": "Reason" }))),
       loaded(list, ({ events, next }) => [
         events.length ? h("ul.card.rows", null, events.map(row)) : empty("No dropped events", "When a message or a webhook starts no run, the reason is listed here."),
         pager("#/dropped", filter, next),

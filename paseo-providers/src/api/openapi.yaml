@@ -173,7 +173,13 @@ paths:
     get:
       operationId: listDroppedEvents
       summary: List events that started nothing, newest first
-      parameters: [*before, *limit]
+      parameters:
+        - name: reason
+          in: query
+          schema:
+            enum: [no_project_route, configuration_unavailable, no_trigger_for_source, trigger_filters_rejected]
+        - *before
+        - *limit
       responses:
         "200":
           description: A page

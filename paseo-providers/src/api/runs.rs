@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, Uri};
 use paseo_engine::store::RunQuery;
-use paseo_engine::{Ballot, Engine, Outcome, RequestView, RunId, RunStatus, RunView, Start, Time};
+use paseo_engine::{Ballot, DropReason, Engine, Outcome, RequestView, RunId, RunStatus, RunView, Start, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -56,14 +56,26 @@ pub(super) async fn list(State(api): Shared, Query(filter): Query<RunFilter>) ->
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Paging {
+pub(super) struct DroppedFilter {
+    reason: Option<DropReason>,
     before: Option<RunId>,
     limit: Option<usize>,
 }
 
-pub(super) async fn dropped(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Value>, Problem> {
-    let limit = page_size(paging.limit)?;
-    Ok(page("events", api.engine.dropped(paging.before, limit + 1).await?, limit, |event| event.id))
+pub(super) async fn dropped(State(api): Shared, Query(filter): Query<DroppedFilter>) -> Result<Json<Value>, Problem> {
+    let DroppedFilter { reason, mut before, limit } = filter;
+    let limit = page_size(limit)?;
+    // Reasons have no index, so a rare one is looked for in large reads.
+    let (at_once, mut events) = (if reason.is_some() { 2_000 } else { limit + 1 }, Vec::new());
+    while events.len() <= limit {
+        let read = api.engine.dropped(before, at_once).await?;
+        before = read.get(at_once - 1).map(|event| event.id);
+        events.extend(read.into_iter().filter(|event| reason.is_none_or(|reason| event.why.reason == reason)));
+        if before.is_none() {
+            break;
+        }
+    }
+    Ok(page("events", events, limit, |event| event.id))
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,7 @@
 //! Changes a YAML file to mean something else, touching only the values that differ.
 
+use std::collections::HashSet;
+
 use serde_yaml::{Mapping, Value};
 use similar::{Algorithm, capture_diff_slices};
 use yaml_edit::{AsYaml, ScalarValue, YamlFile, YamlNode};
@@ -103,6 +105,8 @@ impl Slot<'_> {
             return;
         }
         match new {
+            // It loses a key that `<<` merges in. Writing it afresh would lose its comments, so the edit is refused.
+            Value::Mapping(_) if old.is_some() && matches!(self.get(), Some(YamlNode::Mapping(_))) => {}
             Value::Mapping(_) => {
                 self.put(yaml_edit::Mapping::new_pending_block());
                 self.edit_inside(&Mapping::new().into(), new);
@@ -170,12 +174,32 @@ fn edit_mapping(node: &yaml_edit::Mapping, old: &Mapping, new: &Mapping) {
     }
 }
 
-fn edit_list(node: &yaml_edit::Sequence, old: &[Value], new: &[Value]) {
-    // A step is known by its id, so that its comments stay with it when a neighbour comes or goes.
+/// What tells the items of two lists apart. A step is known by its id, so that its comments stay with it when a neighbour
+/// comes or goes. One with a new id is taken for the vanished step that it most resembles.
+fn identities(old: &[Value], new: &[Value]) -> (Vec<String>, Vec<String>) {
     let names = |items: &'_ [Value]| -> Vec<String> {
         items.iter().map(|item| serde_json::to_string(item.get("id").unwrap_or(item)).unwrap_or_default()).collect()
     };
-    for change in capture_diff_slices(Algorithm::Myers, &names(old), &names(new)) {
+    let (before, mut after) = (names(old), names(new));
+    let (had, has): (HashSet<_>, HashSet<_>) = (before.iter().collect(), after.iter().cloned().collect());
+    let mut vanished: Vec<_> = old.iter().zip(&before).filter(|(_, name)| !has.contains(*name)).collect();
+    for (item, name) in
+        new.iter().zip(&mut after).filter(|(item, name)| item.get("id").is_some() && !had.contains(&**name))
+    {
+        let shared = |at: &usize| {
+            let values = item.as_mapping().into_iter().flatten();
+            values.filter(|(key, value)| vanished[*at].0.get(*key).is_some_and(|old| same(old, value))).count()
+        };
+        if let Some(at) = (0..vanished.len()).rev().max_by_key(shared).filter(|at| shared(at) > 0) {
+            name.clone_from(vanished.remove(at).1);
+        }
+    }
+    (before, after)
+}
+
+fn edit_list(node: &yaml_edit::Sequence, old: &[Value], new: &[Value]) {
+    let (before, after) = identities(old, new);
+    for change in capture_diff_slices(Algorithm::Myers, &before, &after) {
         let (_, was, is) = change.as_tag_tuple();
         for (offset, index) in is.clone().enumerate() {
             match old[was.clone()].get(offset) {
@@ -283,6 +307,25 @@ steps:
         let (gone, _) = FILE[FILE.find("  - id: check").unwrap()..].split_once("\n  # Asks.").unwrap();
         let added = "  - id: tell\n    after: [ship]\n    prompt: |-\n      One\n      Two\n    output:\n      schema:\n        type: object\n";
         assert_eq!(text, FILE.replace(gone, "").replace("# The end.", &format!("{added}# The end.")));
+    }
+
+    #[test]
+    fn a_renamed_step_keeps_its_comments_when_the_one_before_it_goes() {
+        let text = edited(FILE, |file| {
+            file["steps"].as_sequence_mut().unwrap().remove(0);
+            file["steps"][0]["id"] = "inspect".into();
+        });
+        assert!(
+            text.contains("# one for now") && text.contains("# house style") && !text.contains("# enough"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn clearing_a_merged_key_is_refused_rather_than_losing_comments() {
+        let mut wanted = read(FILE).unwrap();
+        wanted["steps"][0].as_mapping_mut().unwrap().remove("agent");
+        assert_eq!(rewrite(FILE, &wanted), None);
     }
 
     #[test]

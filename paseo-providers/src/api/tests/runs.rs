@@ -72,6 +72,9 @@ async fn the_tokens_person_is_who_acts() {
 
     let dropped = releaser.get("dropped-events?limit=2").await.is(200);
     assert_eq!([&dropped["events"][0]["sender"], &dropped["events"][1]["sender"]], ["releaser", "outsider"]);
+    let same_reason = format!("dropped-events?limit=1&reason={}", dropped["events"][0]["reason"].as_str().unwrap());
+    assert_eq!(releaser.get(&same_reason).await.is(200)["events"], json!([dropped["events"][0]]));
+    assert_eq!(releaser.get("dropped-events?reason=no_project_route").await.is(200)["events"], json!([]));
     let rest = releaser.get(&format!("dropped-events?before={}", dropped["next"].as_str().unwrap())).await.is(200);
     assert_eq!((rest["events"].as_array().unwrap().len(), &rest["next"]), (1, &Value::Null));
 
