@@ -52,7 +52,9 @@ pub(super) fn start(engine: &Engine, mailbox: &Mailbox, run: &Run, id: JobId) ->
             }
             .boxed()
         }
-        Work::Write { slot, key, with } => write::task(engine, run, *slot, key, with).boxed(),
+        // It was stopped before it began. One that is inherited may have begun, and is seen through.
+        Work::Write { .. } if job.abandoned && !job.inherited => async { Ok(JobResult::Interrupted) }.boxed(),
+        Work::Write { slot, key, with } => write::task(engine, run, id, *slot, key, with).boxed(),
         Work::Reply { content, key, repeat: failed_before, .. } => {
             let (content, key, repeat) = (content.clone(), key.clone(), repeat || *failed_before);
             async move {

@@ -14,7 +14,7 @@ use crate::digest::Digest;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::id::RunId;
-use crate::run::{JobResult, Run, SlotRef, WriteResult, check_depth};
+use crate::run::{JobId, JobResult, Run, SlotRef, WriteResult, check_depth};
 
 const EFFECTS: &str = "engine.effects";
 /// How often a write looks whether another with its key is done.
@@ -36,12 +36,13 @@ struct Effect {
 pub(super) fn task(
     engine: Engine,
     run: &Run,
+    job: JobId,
     slot: SlotRef,
     key: &str,
     with: &Map<String, Value>,
 ) -> impl Future<Output = Result<JobResult, Failure>> + use<> {
     let StepKind::Write(step) = &run.step(slot.step()).kind else { unreachable!("only a write step opens a write") };
-    let (place, snapshot) = run.approved_checkout(slot, step).unzip();
+    let (place, snapshot) = run.approved_checkout(job).unzip();
     let (run_as, repository) = (run.run_as(slot).cloned(), run.origin.repository.clone());
     let conversation = run.origin.conversation.clone();
     let write =

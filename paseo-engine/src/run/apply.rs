@@ -326,8 +326,13 @@ impl Run {
         self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
         self.open.insert(id);
         self.touched.push(id);
+        let approval = work.slot().map(SlotRef::step).and_then(|step| match &self.step(step).kind {
+            StepKind::Write(write) => self.approval(step.sibling(write.requires_decision)).map(|(number, _)| number),
+            _ => None,
+        });
         self.jobs.push(Job {
             work,
+            approval,
             execution,
             pass,
             attempt,

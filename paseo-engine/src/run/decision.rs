@@ -202,7 +202,7 @@ impl Run {
     }
 
     /// The request by which a decision was approved in its current pass.
-    fn approval(&self, decision: StepRef) -> Option<(u32, &Request)> {
+    pub(super) fn approval(&self, decision: StepRef) -> Option<(u32, &Request)> {
         let node = self.node(decision);
         let number = node.slots.first()?.request.filter(|_| node.end.as_ref().is_some_and(End::succeeded))?;
         let request = &self.requests[number as usize];
@@ -210,8 +210,8 @@ impl Run {
     }
 
     /// The checkout that a write's decision approved, and where it is.
-    pub(crate) fn approved_checkout(&self, slot: SlotRef, step: &WriteStep) -> Option<(Place, Snapshot)> {
-        let (_, request) = self.approval(slot.step().sibling(step.requires_decision))?;
+    pub(crate) fn approved_checkout(&self, write: JobId) -> Option<(Place, Snapshot)> {
+        let request = &self.requests[self.job(write).approval? as usize];
         let (of, snapshot) = request.ask.checkout.as_ref()?;
         Some((self.place(*of)?, snapshot.clone()))
     }

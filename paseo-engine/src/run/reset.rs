@@ -138,7 +138,8 @@ impl Run {
             let steps: Vec<_> = steps.into_iter().map(|index| StepRef(0, index as u32)).collect();
             self.reset(&steps);
             for step in steps {
-                self.node_mut(step).rewinds = 0;
+                let node = self.node_mut(step);
+                (node.rewinds, node.extra_rewinds) = (0, 0);
             }
             for parent in parents.into_iter().rev() {
                 self.revive(StepRef(0, parent as u32));

@@ -207,6 +207,8 @@ pub(crate) struct Job {
     pub(crate) halt: Option<Halt>,
     pub(crate) output: Option<Arc<Value>>,
     pub(crate) fault: Option<Why>,
+    /// The request that allowed a write. Its decision may be rewound while the job is still open.
+    pub(super) approval: Option<u32>,
     pub(super) opened_at: Time,
     pub(super) deadline: Option<Duration>,
     pub(super) text: Option<Arc<str>>,

@@ -92,3 +92,15 @@ async fn a_prompt_file_is_read_again_at_each_launch_and_stays_text() {
     host.rest(run).await;
     assert_eq!(host.script.record().prompts("work"), ["Do:\nfirst", "Do:\n${{ second }}"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_from_the_start_of_a_loop_forgets_the_passes_that_people_added() {
+    let host = Host::new(&format!("on_failure: {{gate_exhausted: escalate}}{FIX}")).await;
+    host.script.command("test", [exits(1, "red")]);
+    let run = host.go("").await.id;
+    host.decide(run, "green", "mira", Outcome::Approve).await;
+    host.decide(run, "green", "mira", Outcome::Reject).await;
+    host.retry(run, Some("fix")).await.unwrap();
+    host.rest(run).await;
+    assert_eq!(host.script.record().prompts("fix").len(), 4 + 3);
+}

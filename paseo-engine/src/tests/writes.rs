@@ -89,3 +89,14 @@ async fn a_run_that_could_never_write_is_refused_before_it_costs_anything() {
         assert_eq!((ending(&host.go("").await), host.launched().as_str()), ((RunStatus::Rejected, reason), ""));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_is_rewound_before_it_begins_is_not_made() {
+    let again = "{id: again, kind: gate, gate: 'paseo.loop.iteration == 2', after: [ok], loop_to: work}";
+    let host = Host::new(&format!("{SHIP}\n  - {again}")).await;
+    host.script.checkout("first");
+    let run = approved(&host, "").await;
+    assert_eq!((run.status, host.script.record().writes.len()), (RunStatus::Waiting, 0));
+    host.decide(run.id, "ok", "mira", Outcome::Approve).await;
+    assert_eq!(host.script.record().writes[0].snapshot.as_ref().unwrap().commit, "first");
+}
