@@ -84,10 +84,14 @@ impl Workflow {
         self.index().order.descendants(step)
     }
 
-    /// `step`, then the parallels around it from the inside out, for as long as they do not hold `other` too.
+    /// `step`, then the parallels around it from the inside out.
+    pub fn outwards(&self, step: usize) -> impl Iterator<Item = usize> {
+        self.index().order.outwards(step)
+    }
+
+    /// [`outwards`](Self::outwards) from `step`, for as long as the parallels do not hold `other` too.
     pub fn apart_from(&self, step: usize, other: usize) -> impl Iterator<Item = usize> {
-        let order = &self.index().order;
-        order.outwards(step).take_while(move |&outer| order.outwards(other).all(|own| own != outer))
+        self.outwards(step).take_while(move |&outer| self.outwards(other).all(|own| own != outer))
     }
 
     /// The workflow that each `call` step names. A name repeats if several steps call it.

@@ -130,8 +130,7 @@ impl Run {
         (self.locks.held, self.locks.queued, self.notices.told_started) = (0, false, false);
         self.locks.round += 1;
         if let Some(from) = from {
-            let parents: Vec<_> =
-                std::iter::successors(workflow.steps[from].parent, |&step| workflow.steps[step].parent).collect();
+            let parents: Vec<_> = workflow.outwards(from).skip(1).collect();
             let roots = parents.iter().flat_map(|&parent| workflow.successors(parent)).copied().chain([from]);
             let steps: BTreeSet<_> =
                 roots.flat_map(|root| workflow.descendants(root).into_iter().chain([root])).collect();

@@ -106,7 +106,7 @@ impl RunScope<'_> {
         let Some(step) = self.step else { return 1 };
         let workflow = self.run.workflow(self.frame);
         let mut before = workflow.ancestors(step.index());
-        before.extend(std::iter::successors(Some(step.index()), |&inner| workflow.steps[inner].parent));
+        before.extend(workflow.outwards(step.index()));
         let (earlier, later) = workflow.steps.split_at(step.index());
         let mut rewinds = later.iter().chain(earlier).filter_map(|step| step.kind.rewind());
         rewinds.find(|rewind| before.contains(&rewind.to)).map_or(1, |rewind| rewind.max.saturating_add(1))
