@@ -1,6 +1,6 @@
 // A graph of steps that can be panned and zoomed, and in the editor rearranged and rewired.
 
-import { h, redraw } from "./dom.js";
+import { h, redraw, redrawLater } from "./dom.js";
 import { NODE, edgePath, loopPath } from "./layout.js";
 
 /** @import { Box, GraphNode } from "./layout.js" */
@@ -58,7 +58,8 @@ export class Canvas {
   /** @param {HTMLElement} element */
   #attach(element) {
     this.#element = element;
-    let width = 0;
+    let width = element.clientWidth;
+    this.reset();
     new ResizeObserver(() => {
       // A scroll bar that comes or goes is no reason to lose someone's place.
       if (Math.abs(element.clientWidth - width) > MARGIN) this.reset();
@@ -139,7 +140,7 @@ export class Canvas {
         [this.#x, this.#y] = [this.#x + dx, this.#y + dy];
       }
       Object.assign(last, { x: event.clientX, y: event.clientY });
-      redraw();
+      redrawLater();
     };
     /** @param {PointerEvent} event */
     const release = (event) => {

@@ -99,21 +99,40 @@ function patch(node, view) {
 function dispatch(event) {
   const view = /** @type {Tree} */ (shown.get(/** @type {Node} */ (event.currentTarget)));
   const done = view.props[`on${event.type}`]?.(event);
-  redraw();
+  // A key that is left to the browser has changed nothing yet, and drawing for it would double the cost of typing.
+  if (event.type === "wheel" || (event.type === "keydown" && !event.defaultPrevented)) redrawLater();
+  else redraw();
   if (done instanceof Promise) done.finally(redraw);
 }
 
 let draw = () => {};
-let scheduled = false;
+let stale = false;
 
-/** Draws the page again soon. Every listener is followed by this. */
+function flush() {
+  if (!stale) return;
+  stale = false;
+  draw();
+}
+
+/**
+ * Draws the page again before the next event, which must not land on a field of what was there before. Every listener
+ * is followed by this. It waits for the running code to end, since drawing can itself set off listeners.
+ */
 export function redraw() {
-  if (scheduled) return;
-  scheduled = true;
-  requestAnimationFrame(() => {
-    scheduled = false;
-    draw();
-  });
+  stale = true;
+  queueMicrotask(flush);
+}
+
+/** Draws the page by the next frame. For changes that come in floods, and alter no control's meaning. */
+export function redrawLater() {
+  if (!stale) requestAnimationFrame(flush);
+  stale = true;
+}
+
+/** @param {() => void} act Called once the page shows what has changed so far, and before the next event. */
+export function afterDrawing(act) {
+  redraw();
+  queueMicrotask(act);
 }
 
 /**

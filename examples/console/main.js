@@ -1,7 +1,7 @@
 // Signing in, the frame around every page, and which page an address means.
 
 import { Live, call, listen, session } from "./api.js";
-import { h, mount, redraw } from "./dom.js";
+import { h, mount, redraw, redrawLater } from "./dom.js";
 import { editor } from "./editor/page.js";
 import { activity, dropped } from "./pages/activity.js";
 import { draft } from "./pages/draft.js";
@@ -62,7 +62,7 @@ async function navigate(event) {
   const page = route?.open({ me, id, query: new URLSearchParams(query) }) ?? NOT_FOUND;
   current = { page, under: route?.under ?? "", name: path };
   connect();
-  if (moved) {
+  if (event && moved) {
     scrollTo(0, 0);
     document.querySelector("main")?.focus({ preventScroll: true });
   }
@@ -128,5 +128,5 @@ addEventListener("storage", () => location.reload());
 addEventListener("beforeunload", (event) => current.page.unsaved?.() && event.preventDefault());
 document.addEventListener("visibilitychange", connect);
 // Clocks on the page move.
-setInterval(redraw, 1000);
+setInterval(redrawLater, 1000);
 navigate();

@@ -125,8 +125,9 @@ export const diagnostics = (problems, open) =>
  */
 export function dialog(title, { submit, busy, onsubmit, onclose }, ...content) {
   const send = (/** @type {Event} */ event) => (event.preventDefault(), onsubmit());
-  const close = (/** @type {Event} */ event) => /** @type {Element} */ (event.target).closest("dialog")?.close();
-  return h("dialog", { key: title, "aria-label": title, onclose, mounted: (/** @type {HTMLDialogElement} */ it) => it.showModal() },
+  // Closing gives the focus back. The dialog's own `close` event comes a frame later, when another may be open.
+  const close = (/** @type {Event} */ event) => (/** @type {Element} */ (event.target).closest("dialog")?.close(), onclose());
+  return h("dialog", { key: title, "aria-label": title, oncancel: close, mounted: (/** @type {HTMLDialogElement} */ it) => it.showModal() },
     h("form.stack", { onsubmit: send },
       h("h2", null, title),
       ...content,

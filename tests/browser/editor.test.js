@@ -17,7 +17,6 @@ async function drag(page, [x, y], [toX, toY]) {
   await page.mouse.down();
   await page.mouse.move(toX, toY, { steps: 4 });
   await page.mouse.up();
-  await page.evaluate(() => new Promise((resolve) => requestAnimationFrame(resolve)));
 }
 
 async function addStep(page, kind, id) {
@@ -137,6 +136,7 @@ consoleTest("saving changes only what was edited", { pipeline: COMMENTED }, asyn
   assert.equal(server.read(".paseo/workflows/pipeline.yml"), renamed);
 
   await button(page, "YAML").click();
+  await problems(page).waitFor();
   assert.equal(await field(page, "YAML").inputValue(), renamed);
   await field(page, "YAML").fill(`${renamed}  - id: typed\n    promt: By hand\n`);
   await sees(problems(page), "promt");
@@ -155,6 +155,34 @@ consoleTest("saving changes only what was edited", { pipeline: COMMENTED }, asyn
   await button(page, "Save").click();
   await sees(page.getByRole("alert"), "has changed");
   assert.equal(server.read(".paseo/workflows/pipeline.yml"), `${renamed}# Someone else's line.\n`);
+});
+
+consoleTest("each event meets the page that the last one left, with no frame between them", { pipeline: COMMENTED }, async (server) => {
+  const page = await server.signIn("operator", EDIT);
+  await node(page, "build").click();
+  await sees(inspector(page), "idle_timeout");
+  await page.evaluate(() => void (window.requestAnimationFrame = () => 0));
+
+  for (const dismiss of [() => button(page, "Close").click(), () => page.keyboard.press("Escape")]) {
+    await button(page, "Run").click();
+    assert.equal(await page.locator("dialog[open]").count(), 1);
+    await dismiss();
+    assert.equal(await page.locator("dialog").count(), 0);
+    assert.equal(await page.locator(":focus").innerText(), "Run");
+  }
+
+  await node(page, "test").click();
+  assert.equal(await field(page, "Prompt").inputValue(), "Test");
+  await field(page, "Prompt").fill("Test harder");
+  await runsAfter(page, "build").check();
+  await runsAfter(page, "lint").uncheck();
+  // The click that leaves the field makes the rename, and still counts.
+  await field(page, "Id").fill("verify");
+  await node(page, "build").click();
+  assert.equal(await field(page, "Prompt").inputValue(), "Build");
+  await save(page);
+  const expected = COMMENTED.replace("id: test", "id: verify").replace("prompt: Test", "prompt: Test harder\n    after: [build]");
+  assert.equal(server.read(".paseo/workflows/pipeline.yml"), expected);
 });
 
 consoleTest("the canvas and the inspector are the same data", { pipeline: COMMENTED }, async (server) => {
@@ -195,10 +223,9 @@ consoleTest("the canvas and the inspector are the same data", { pipeline: COMMEN
   await drag(page, [before.x - 60, before.y], [before.x - 20, before.y + 30]);
   assert.equal(Math.round((await node(page, "build").boundingBox()).x - before.x), 40);
   await button(page, "Auto-layout").click();
-  await page.waitForFunction(() => document.querySelector('[data-step="test"]').style.top === "100px");
   assert.deepEqual(await offset(), automatic);
   await button(page, "Zoom out").click();
-  await page.waitForFunction((width) => document.querySelector(".node").getBoundingClientRect().width < width, before.width);
+  assert.ok((await node(page, "build").boundingBox()).width < before.width);
 
   // By keyboard alone. What followed the deleted step keeps its place in the order.
   await node(page, "test").click();

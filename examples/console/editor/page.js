@@ -2,7 +2,7 @@
 
 import { Live, Problem, call, withQuery } from "../api.js";
 import { Canvas } from "../canvas.js";
-import { h, withValue } from "../dom.js";
+import { afterDrawing, h, withValue } from "../dom.js";
 import { words } from "../format.js";
 import { GAP, NODE, arrange } from "../layout.js";
 import { starter } from "../pages/workflows.js";
@@ -132,12 +132,7 @@ class Editor {
       this.#select({ step });
     });
     const rearranged = !Object.keys(this.file.state.positions).length;
-    this.#afterDrawing(() => (rearranged ? this.#canvas.reset() : this.#canvas.reveal(this.#selection.step)));
-  }
-
-  /** @param {() => void} act */
-  #afterDrawing(act) {
-    requestAnimationFrame(() => requestAnimationFrame(act));
+    afterDrawing(() => (rearranged ? this.#canvas.reset() : this.#canvas.reveal(this.#selection.step)));
   }
 
   #remove = () => {
@@ -220,7 +215,7 @@ class Editor {
           h("button", { "aria-pressed": asText, onclick: () => (this.#asText = true) }, "YAML")),
         asText ? h("small", null, file.path) : h("div.actions.palette", { role: "group", "aria-label": "Add a step" },
           Object.keys(KINDS).map((kind) => h("button", { "aria-label": `Add ${kind} step`, onclick: () => this.#add(kind) }, `+ ${words(kind)}`)),
-          button("Auto-layout", () => (file.change({ positions: {} }), this.#afterDrawing(() => this.#canvas.reset()))))),
+          button("Auto-layout", () => (file.change({ positions: {} }), afterDrawing(() => this.#canvas.reset()))))),
       this.#complaint && notice("waits", this.#complaint),
       h("div.card.split", { class: asText && "single" },
         h("div.workspace", null,
@@ -274,7 +269,7 @@ class Editor {
       const form = new Form(outline.workflow, (change, gesture) => this.#edit(({ workflow }) => change(workflow), gesture));
       return [h("h2", null, "Workflow"), h("div.stack", null, workflowFields(form, this.#catalogue))];
     }
-    const form = new Form(entry.step, (change, gesture) => this.#editStep(this.#selection.step ?? "", ({ step }) => change(step), `${step} ${gesture}`));
+    const form = new Form(entry.step, (change, gesture) => this.#editStep(step, ({ step }) => change(step), `${step} ${gesture}`));
     return h("div.stack", null, top("Step"), stepFields(form, entry, outline, this.#catalogue, {
       setKind: (kind) => this.#editStep(step, (entry, outline) => outline.setKind(entry, kind)),
       setAfter: (after) => this.#editStep(step, (entry, outline) => outline.setAfter(entry, after)),

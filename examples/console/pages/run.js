@@ -2,7 +2,7 @@
 
 import { Live, call } from "../api.js";
 import { Canvas } from "../canvas.js";
-import { h, redraw } from "../dom.js";
+import { afterDrawing, h, redrawLater } from "../dom.js";
 import { count, dollars, duration, plain, sentence, words } from "../format.js";
 import { arrange } from "../layout.js";
 import { hasOutput, output, requestCard, votes } from "../request.js";
@@ -56,7 +56,7 @@ export function run({ id }) {
     const before = activity.get(step) ?? "";
     const text = sign.kind === "tool" ? `${/[^\n]$/.test(before.slice(-1)) ? "\n" : ""}▸ ${sign.text}\n` : (sign.text ?? "");
     activity.set(step, (before + text).slice(-ACTIVITY_KEPT));
-    redraw();
+    redrawLater();
   }
 
   /**
@@ -99,7 +99,10 @@ export function run({ id }) {
     update,
     view: () => loaded(live, (run) => {
       const step = run.steps.find(({ id }) => id === picked) ?? mostTelling(run);
-      if (step && step.id !== followed) requestAnimationFrame(() => canvas.reveal((followed = step.id)));
+      if (step && step.id !== followed) {
+        followed = step.id;
+        afterDrawing(() => canvas.reveal(followed));
+      }
       const open = run.steps.flatMap((step) => step.requests).filter((request) => !request.closed);
       open.forEach(({ number }) => seen.add(number));
       const cards = run.steps.flatMap((step) => step.requests).filter(({ number, closed }) => seen.has(number) && (!closed || (closed === "withdrawn" && open.length)));
