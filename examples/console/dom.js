@@ -99,8 +99,7 @@ function patch(node, view) {
 function dispatch(event) {
   const view = /** @type {Tree} */ (shown.get(/** @type {Node} */ (event.currentTarget)));
   const done = view.props[`on${event.type}`]?.(event);
-  // A key that is left to the browser has changed nothing yet, and drawing for it would double the cost of typing.
-  if (event.type === "wheel" || (event.type === "keydown" && !event.defaultPrevented)) redrawLater();
+  if (event.type === "wheel") redrawLater();
   else redraw();
   if (done instanceof Promise) done.finally(redraw);
 }

@@ -16,7 +16,25 @@
 
 export const NODE = { width: 184, height: 56 };
 export const GAP = { x: 28, y: 44 };
-export const PADDING = 16;
+const PADDING = 16;
+
+/**
+ * The steps that are done before the one with this id starts.
+ * @param {Pick<GraphNode, "id" | "parent" | "after">[]} nodes
+ * @param {string} id
+ */
+export function ancestors(nodes, id) {
+  const byId = new Map(nodes.map((node) => [node.id, node]));
+  const children = Map.groupBy(nodes, (node) => node.parent);
+  /** @type {Set<string>} */
+  const before = new Set();
+  for (let outer = byId.get(id); outer; outer = outer.parent === null ? undefined : byId.get(outer.parent)) outer.after.forEach((it) => before.add(it));
+  for (const done of before) {
+    byId.get(done)?.after.forEach((earlier) => before.add(earlier));
+    children.get(done)?.forEach((child) => before.add(child.id));
+  }
+  return before;
+}
 
 /**
  * Each step's depth among `nodes`. An edge that closes a cycle is ignored, since the editor must show those too.

@@ -126,6 +126,7 @@ addEventListener("hashchange", navigate);
 // Another tab has signed in or out, and this one must not go on under the old name.
 addEventListener("storage", () => location.reload());
 addEventListener("beforeunload", (event) => current.page.unsaved?.() && event.preventDefault());
+addEventListener("keydown", (event) => current.page.shortcut?.(event));
 document.addEventListener("visibilitychange", connect);
 // Clocks on the page move.
 setInterval(redrawLater, 1000);

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { h, withValue } from "./dom.js";
 import { count, words } from "./format.js";
+import { ancestors } from "./layout.js";
 import { Action, badge, failure, field, fold, section, verbatim, when } from "./ui.js";
 
 /** @import { Child } from "./dom.js" */
@@ -95,16 +96,9 @@ function ballot(request, voted) {
  */
 function results(request, run) {
   if (!run) return h("p.muted", null, "Loading…");
-  const steps = new Map(run.steps.map((step) => [step.id, step]));
-  /** @type {Set<string>} */
-  const before = new Set();
-  for (let step = steps.get(request.step); step; step = steps.get(step.parent ?? "")) step.after.forEach((id) => before.add(id));
-  const children = Map.groupBy(run.steps, (step) => step.parent);
-  for (const id of before) {
-    steps.get(id)?.after.forEach((earlier) => before.add(earlier));
-    children.get(id)?.forEach((child) => before.add(child.id));
-  }
-  const shown = run.steps.filter((step) => before.has(step.id) && !children.has(step.id) && (step.text || hasOutput(step)));
+  const before = ancestors(run.steps, request.step);
+  const groups = new Set(run.steps.map((step) => step.parent));
+  const shown = run.steps.filter((step) => before.has(step.id) && !groups.has(step.id) && (step.text || hasOutput(step)));
   if (!shown.length) return h("p.muted", null, "No earlier step has a result.");
   return shown.map((step) => section(step.id, step.text && verbatim(step.text), hasOutput(step) && output(step.outputs)));
 }

@@ -136,6 +136,7 @@
  * @property {(update: Update) => void} [update] Hears of every change on the server.
  * @property {string} [follow] The run whose activity it wants.
  * @property {() => boolean} [unsaved]
+ * @property {(event: KeyboardEvent) => void} [shortcut] Hears every key, also after a button has taken the focus away with it.
  */
 /** @typedef {{ me: Token, id: string, query: URLSearchParams }} Visit */
 

@@ -25,7 +25,7 @@ consoleTest("a link signs one browser in, until it is revoked", FILES, async (se
   assert.doesNotMatch(member.url(), /pflow_/);
 
   await member.goto(`${server.url}/#/workflows`);
-  await sees(member, "quick");
+  await sees(member, "1 step · started by hand");
   assert.equal(await member.locator("main").getByRole("link").or(member.locator("main").getByRole("button")).count(), 0);
   await member.goto(`${server.url}/#/edit?file=.paseo/workflows/quick.yml`);
   await sees(member.getByRole("alert"), "Only an admin");

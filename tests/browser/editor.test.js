@@ -84,9 +84,11 @@ consoleTest("a workflow is built, run, rejected once, and approved by two people
   // Nobody reloads a page from here on.
   const open = (page) => page.locator("article.open");
   await sees(open(first), /I read: Write: the release notes\s+Tone: formal/);
+  // An inbox keeps only the settled cards that it has shown open.
+  await open(second).waitFor();
   await field(first, "Note").fill("Shorter, please");
   await button(first, "Reject").click();
-  await sees(second.locator("article.settled"), "Shorter, please");
+  for (const page of [first, second]) await sees(page.locator("article.settled"), "Shorter, please");
   await sees(open(second), "Feedback: Shorter, please");
   await sees(node(admin, "draft"), "pass 2");
 
@@ -235,6 +237,72 @@ consoleTest("the canvas and the inspector are the same data", { pipeline: COMMEN
   await page.keyboard.press("Delete");
   await node(page, "lint").waitFor({ state: "detached" });
   await edge(page, "build", "test").waitFor({ state: "attached" });
+});
+
+consoleTest("shortcuts work after a button has gone, and undoing past a save is unsaved work", { pipeline: COMMENTED }, async (server) => {
+  const page = await server.signIn("operator", EDIT);
+  await node(page, "test").click();
+  await button(page, "Delete").click();
+  await page.keyboard.press("Control+s");
+  await page.getByText("Saved", { exact: true }).waitFor();
+  assert.doesNotMatch(server.read(".paseo/workflows/pipeline.yml"), /id: test/);
+  await page.keyboard.press("Control+z");
+  assert.equal(await node(page, "test").count(), 1);
+
+  const [dialog] = await Promise.all([page.waitForEvent("dialog"), page.getByRole("link", { name: "Inbox" }).click()]);
+  assert.match(dialog.message(), /without saving/);
+  await sees(page, "Nothing is waiting for you");
+});
+
+const PLACED = { build: { x: 0, y: 0 }, lint: { x: 220, y: 90 }, test: { x: 30, y: 200 } };
+const LAYOUT = { pipeline: COMMENTED, ".paseo/layout/pipeline.json": JSON.stringify(PLACED) };
+const layout = (server, workflow) => JSON.parse(server.read(`.paseo/layout/${workflow}.json`));
+
+consoleTest("a save that moved nothing keeps the positions that someone else has saved", LAYOUT, async (server) => {
+  const page = await server.signIn("operator", EDIT);
+  await node(page, "test").click();
+  const theirs = { ...PLACED, lint: { x: 400, y: 90 } };
+  server.write(".paseo/layout/pipeline.json", JSON.stringify(theirs));
+  await field(page, "Prompt").fill("Test harder");
+  await save(page);
+  assert.deepEqual(layout(server, "pipeline"), theirs);
+
+  await node(page, "test").getByRole("button").press("ArrowRight");
+  await save(page);
+  assert.deepEqual(layout(server, "pipeline").test, { x: 42, y: 200 });
+});
+
+consoleTest("positions follow a step or a workflow that is renamed", LAYOUT, async (server) => {
+  const page = await server.signIn("operator", EDIT);
+  await node(page, "test").click();
+  await field(page, "Id").fill("verify");
+  // A drag that begins by renaming its step moves nothing.
+  const [x, y] = await centre(node(page, "test"));
+  await drag(page, [x, y], [x + 20, y]);
+  await save(page);
+  const placed = { build: PLACED.build, lint: PLACED.lint, verify: PLACED.test };
+  assert.deepEqual(layout(server, "pipeline"), placed);
+
+  await node(page, "build").click();
+  await button(page, "Workflow settings").click();
+  await field(page, "Name").fill("by-form");
+  await save(page);
+  assert.deepEqual(layout(server, "by-form"), placed);
+
+  // Saved before the server has read what was typed.
+  await button(page, "YAML").click();
+  await problems(page).waitFor();
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  await page.route("**/file/check", (route) => held.then(() => route.continue()));
+  await field(page, "YAML").fill((await field(page, "YAML").inputValue()).replace("by-form", "by-text"));
+  await button(page, "Save").click();
+  release();
+  await page.getByText("Saved", { exact: true }).waitFor();
+  assert.deepEqual(layout(server, "by-text"), placed);
+
+  await page.reload();
+  assert.deepEqual(await node(page, "lint").evaluate(({ style }) => [style.left, style.top]), ["220px", "90px"]);
 });
 
 const SINGLE = `environments:

@@ -14,10 +14,6 @@ import { Live, call } from "../api.js";
 
 const UNDO_DEPTH = 200;
 
-/** @param {Yaml | null | undefined} document */
-const workflowNames = (document) =>
-  JSON.stringify(Array.isArray(document?.triggers) ? document.triggers.map((/** @type {Yaml} */ it) => it?.name) : document?.name);
-
 export class EditedFile {
   /** @type {State[]} */
   past = [];
@@ -98,14 +94,15 @@ export class EditedFile {
     this.checked.refresh();
   }
 
-  /** @param {string} workflow Whose positions these are. */
-  async save(workflow) {
+  /** @param {(document: Yaml | null) => string | undefined} nameIn The workflow whose positions these are. */
+  async save(nameIn) {
+    // Text that was typed a moment ago has no document until now, and may hold a new name.
     const { text, of } = await this.#check();
-    const path = this.#path(of.document);
+    const [path, workflow] = [this.#path(of.document), nameIn(of.document)];
     const positions = Object.fromEntries(Object.entries(of.positions).map(([id, { x, y }]) => [id, { x: Math.round(x), y: Math.round(y) }]));
     // Positions have no version, so those that were not moved here are left as someone else may have saved them.
     const moved = JSON.stringify(of.positions) !== JSON.stringify(this.#saved?.positions);
-    const renamed = Object.keys(positions).length > 0 && workflowNames(of.document) !== workflowNames(this.#saved?.document);
+    const renamed = Object.keys(positions).length > 0 && workflow !== nameIn(this.#saved?.document ?? null);
     const saved = await call("PUT", "file", { path, text, version: this.version, workflow, positions: moved || renamed ? positions : undefined });
     [this.version, this.#saved, this.#gesture, this.#path] = [saved.version, of, undefined, () => path];
   }

@@ -1,6 +1,8 @@
 // A workflow's steps and their order, read from its file's data and written straight back to it. The canvas and the
 // inspector both go through here, and whatever else the file holds is never looked at.
 
+import { ancestors } from "../layout.js";
+
 /** @import { GraphNode } from "../layout.js" */
 /** @import { Yaml } from "../types.js" */
 
@@ -75,10 +77,10 @@ export class Outline {
   }
 
   /**
-   * @param {(entry: Entry) => boolean} isWrong
+   * @param {(entry: Entry) => boolean} [isWrong]
    * @returns {GraphNode[]}
    */
-  nodes(isWrong) {
+  nodes(isWrong = () => false) {
     return [...this.entries.values()].map((entry) => {
       const { id, step, parent, after } = entry;
       const kind = kindOf(step);
@@ -94,16 +96,8 @@ export class Outline {
    * @param {Entry} entry
    */
   ancestors(entry) {
-    const all = [...this.entries.values()];
-    const children = Map.groupBy(all, (other) => other.parent?.id);
-    /** @type {Set<string>} */
-    const before = new Set();
-    for (let outer = /** @type {Entry | undefined} */ (entry); outer; outer = outer.parent) outer.after.forEach((id) => before.add(id));
-    for (const id of before) {
-      this.entries.get(id)?.after.forEach((earlier) => before.add(earlier));
-      children.get(id)?.forEach((child) => before.add(child.id));
-    }
-    return all.filter((other) => before.has(other.id) && other !== entry);
+    const before = ancestors(this.nodes(), entry.id);
+    return [...this.entries.values()].filter((other) => before.has(other.id) && other !== entry);
   }
 
   /**

@@ -2,7 +2,7 @@
 
 import { Live, Problem, call, withQuery } from "../api.js";
 import { Canvas } from "../canvas.js";
-import { afterDrawing, h, withValue } from "../dom.js";
+import { afterDrawing, h, redraw, withValue } from "../dom.js";
 import { words } from "../format.js";
 import { GAP, NODE, arrange } from "../layout.js";
 import { starter } from "../pages/workflows.js";
@@ -25,7 +25,8 @@ export function editor({ query }) {
   const live = new Live(() => open(query.get("file"), query.get("workflow")));
   return {
     title: () => live.value?.name ?? "Editor",
-    unsaved: () => Boolean(live.value?.file.unsaved && live.value.file.past.length),
+    unsaved: () => Boolean(live.value?.file.unsaved && live.value.file.past.length + live.value.file.future.length),
+    shortcut: (event) => live.value?.shortcut(event),
     view: () => loaded(live, (editor) => editor.view()),
   };
 }
@@ -153,27 +154,31 @@ class Editor {
   #move = (step, dx, dy, gesture) => {
     const outline = /** @type {Outline} */ (this.#outline());
     // Once one step has been placed by hand, the others stay where they are too.
-    const { positions } = arrange(outline.nodes(() => false), this.file.state.positions);
+    const { positions } = arrange(outline.nodes(), this.file.state.positions);
+    // Pressing on a step leaves the field of its id, which may rename it.
+    if (!outline.entries.has(step)) return;
     const least = outline.entries.get(step)?.parent ? 0 : -Infinity;
     positions[step] = { x: Math.max(least, positions[step].x + dx), y: Math.max(least, positions[step].y + dy) };
     this.file.change({ positions }, gesture);
   };
 
   #save = () => this.#saving.run(async () => {
-    await this.file.save(this.name);
-    history.replaceState(null, "", withQuery("#/edit", { file: this.file.path, workflow: this.name }));
+    const { hash } = location;
+    await this.file.save((document) => this.#outline(document)?.workflow.name?.toString());
+    if (location.hash === hash) history.replaceState(null, "", withQuery("#/edit", { file: this.file.path, workflow: this.name }));
     this.#catalogue = await call("GET", "workflows");
   });
 
   /** @param {KeyboardEvent} event */
-  #shortcut = (event) => {
+  shortcut(event) {
     const typing = /** @type {Element} */ (event.target).matches("input, textarea");
     const key = (event.ctrlKey || event.metaKey) && event.key.toLowerCase();
     if (key === "s") this.#save();
     else if (key === "z" && !typing) event.shiftKey ? this.file.redo() : this.file.undo();
     else return;
     event.preventDefault();
-  };
+    redraw();
+  }
 
   /**
    * The step that a problem is in.
@@ -201,7 +206,7 @@ class Editor {
     };
     /** @type {(label: string, onclick: () => unknown, disabled?: boolean) => Child} */
     const button = (label, onclick, disabled) => h("button", { onclick, disabled }, label);
-    return h("div.editor.stack", { onkeydown: this.#shortcut },
+    return h("div.editor.stack", null,
       heading([this.name, h("span", { role: "status" }, file.unsaved ? badge("waiting", "Unsaved") : badge("succeeded", "Saved"))],
         button("Undo", () => file.undo(), !file.past.length),
         button("Redo", () => file.redo(), !file.future.length),

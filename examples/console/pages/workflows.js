@@ -11,6 +11,8 @@ import { Action, badge, code, diagnostics, dialog, empty, failure, field, headin
 
 const SHOWN_AT_ONCE = 100;
 
+const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 /**
  * @param {Visit} visit
  * @returns {Page}
@@ -82,10 +84,10 @@ export function workflows({ me }) {
 export function starter(workflow, onclose) {
   const action = new Action();
   // If the answer is lost and the person tries again, the key makes it the same run.
-  let key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  let key = randomKey();
   let message = "";
   const typed = new Map(workflow.inputs.map((input) => [input.name, String(input.default ?? "")]));
-  const changed = () => (key = crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const changed = () => (key = randomKey());
 
   const onsubmit = () => action.run(async () => {
     const inputs = Object.fromEntries(workflow.inputs.flatMap(({ name, type }) => {
