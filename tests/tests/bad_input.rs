@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Process, Sandbox};
+use crate::harness::{PROGRAM, Process, Sandbox};
 use crate::project::{HUB, step, text};
 
 const LAUNCHES: &str = "steps:\n  - id: work\n    prompt: echo work >> \"$SANDBOX/launches\"; hub finish\n";
@@ -65,9 +65,8 @@ fn a_store_that_cannot_be_written_acknowledges_nothing() {
     sandbox.run(&["runs"]).exits(0);
     sandbox.write("../message", "a long message ".repeat(60_000));
     // As on a full disk, there is room to open the store but not for this run.
-    let program = sandbox.command(&[]).get_program().to_str().unwrap().to_owned();
     let script = "trap '' XFSZ; ulimit -f 400; exec \"$0\" run main - < ../message";
-    Process::spawn(&mut sandbox.tool("sh", &["-c", script, &program])).wait().exits(1).says("the store is unavailable");
+    Process::spawn(&mut sandbox.tool("sh", &["-c", script, PROGRAM])).wait().exits(1).says("the store is unavailable");
     assert_eq!(sandbox.run(&["runs", "--json"]).exits(0).json(), json!([]));
     assert_nothing_launched(&sandbox);
 }

@@ -2,15 +2,15 @@
 
 use std::env;
 
-use crate::harness::Sandbox;
+use crate::harness::{PROGRAM, Sandbox, installed};
 
 fn browse(file: &str) {
     let sandbox = Sandbox::new();
-    let [unshare, ip, node] = ["unshare", "ip", "node"].map(|name| which::which(name).expect(name));
+    let [unshare, ip, node] = ["unshare", "ip", "node"].map(installed);
     let isolated = ["--net", "--map-root-user", "sh", "-c", r#""$0" link set lo up && exec "$@""#];
-    let mut command = sandbox.tool(unshare.to_str().unwrap(), &isolated);
+    let mut command = sandbox.tool(&unshare, &isolated);
     command.args([ip, node]).arg(format!("{}/browser/{file}.test.js", env!("CARGO_MANIFEST_DIR")));
-    command.env("PASEO_TEST_PROGRAM", env!("CARGO_BIN_EXE_paseo-flow-under-test"));
+    command.env("PASEO_TEST_PROGRAM", PROGRAM);
     for name in ["PASEO_TEST_CHROMIUM", "PASEO_TEST_CONSOLE_TOOLS"] {
         command.env(name, env::var_os(name).expect("run .ci/setup/chromium.sh and .ci/setup/console-tools.sh"));
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use rustix::pty::{self, OpenptFlags};
 use serde_json::json;
 
-use crate::harness::{Process, Sandbox, eventually};
+use crate::harness::{PROGRAM, Process, Sandbox, eventually};
 use crate::project::{statuses, step, text};
 
 const ASKS_THE_REQUESTER: &str = r#"
@@ -102,8 +102,7 @@ steps:
 "#,
     );
     let mut command = sandbox.command(&["run", "main", "--json"]);
-    let program = command.get_program().to_owned();
-    let run = Process::spawn(command.env("PROGRAM", program)).wait().exits(3).json();
+    let run = Process::spawn(command.env("PROGRAM", PROGRAM)).wait().exits(3).json();
     assert_eq!(statuses(&run), "ok:waiting impatient:succeeded");
     assert!(sandbox.lines("refusals", 2).iter().all(|line| line.contains("only a person may decide")));
 

@@ -1,15 +1,19 @@
 //! Runs the real program in a sandbox: a project, a fresh home, and a `PATH` with no agent programs on it.
 
 use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
+
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_paseo-flow-under-test");
 
 /// All that a sandbox can run of this machine's programs. `paseo-flow` itself is left out on purpose.
 const TOOLS: &[&str] = &[
@@ -76,8 +80,10 @@ impl Sandbox {
     pub(crate) fn program(&self, name: &str, script: &str) -> &Self {
         let path = self.root.join("bin").join(name);
         assert!(!path.is_symlink(), "`{name}` is one of this machine's tools");
-        fs::write(&path, format!("#!/bin/sh\nset -eu\n{script}\n")).unwrap();
-        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+        // Were it written here, a child that another test is starting could hold it open, and it would not run.
+        let text = format!("#!/bin/sh\nset -eu\n{script}\n");
+        let mut write = self.tool("/bin/sh", &["-c", r#"printf %s "$0" > "$1" && chmod +x "$1""#, &text]);
+        assert!(write.arg(path).status().unwrap().success());
         self
     }
 
@@ -94,7 +100,7 @@ impl Sandbox {
 
     /// `paseo-flow`, to adjust and then give to [`Process::spawn`].
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        self.tool(env!("CARGO_BIN_EXE_paseo-flow-under-test"), args)
+        self.tool(PROGRAM, args)
     }
 
     /// Starts `paseo-flow`.
@@ -144,6 +150,15 @@ impl Process {
 
     pub(crate) fn stderr(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    /// Waits for `serve --json` to listen, and returns its URL.
+    #[track_caller]
+    pub(crate) fn listening(&mut self) -> String {
+        eventually("the server to listen", || {
+            assert!(self.child.try_wait().unwrap().is_none(), "{}", self.stderr());
+            Some(self.stdout().parse::<Value>().ok()?["url"].as_str()?.to_owned())
+        })
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -203,6 +218,20 @@ impl Finished {
         };
         document
     }
+}
+
+/// The path of one of this machine's programs that a sandbox lacks.
+pub(crate) fn installed(program: &str) -> String {
+    which::which(program).unwrap_or_else(|_| panic!("{program} is not installed")).display().to_string()
+}
+
+/// An address for a server that restarts. It is below the ports that the system hands out, so that no other test is
+/// given it while the server is down.
+pub(crate) fn spare_address() -> SocketAddr {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let ports = (0..100).map(|_| 20_000 + (std::process::id() * 16 + NEXT.fetch_add(1, Ordering::SeqCst)) % 10_000);
+    let mut free = ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port as u16)).ok()?.local_addr().ok());
+    free.next().unwrap()
 }
 
 /// Waits until `look` finds something.

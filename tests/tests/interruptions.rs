@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Process, Sandbox, eventually};
+use crate::harness::{PROGRAM, Process, Sandbox, eventually};
 use crate::project::{statuses, step};
 
 /// Its second agent starts a child, and a grandchild that leaves the process group, then hangs until `go` exists.
@@ -89,8 +89,7 @@ fn a_run_under_nohup_outlives_its_terminal() {
     let sandbox = Sandbox::with_workflow(
         "steps:\n  - id: wait\n    prompt: echo >> \"$SANDBOX/up\"; until [ -e \"$SANDBOX/go\" ]; do sleep 0.05; done; hub finish\n",
     );
-    let program = sandbox.command(&[]).get_program().to_str().unwrap().to_owned();
-    let host = Process::spawn(&mut sandbox.tool("sh", &["-c", "trap '' HUP; exec \"$0\" run main", &program]));
+    let host = Process::spawn(&mut sandbox.tool("sh", &["-c", "trap '' HUP; exec \"$0\" run main", PROGRAM]));
     sandbox.lines("up", 1);
     host.signal(Signal::HUP);
     sandbox.write("../go", "");
@@ -128,8 +127,9 @@ fn cancel_ends_what_a_crashed_host_left_behind() {
 
 #[test]
 fn a_timeout_ends_the_whole_tree_and_retry_keeps_finished_work() {
+    // The limit also covers starting the tree, and the retries, on a slow machine.
     let sandbox =
-        Sandbox::with_workflow(&TWO_STEPS.replace("  - id: second\n", "  - id: second\n    max_runtime: 5s\n"));
+        Sandbox::with_workflow(&TWO_STEPS.replace("  - id: second\n", "  - id: second\n    max_runtime: 20s\n"));
     let (host, pids) = hanging(&sandbox);
     host.wait().exits(1).says("timed_out");
     assert_gone(&sandbox, &pids);

@@ -7,7 +7,7 @@ use reqwest::blocking::{Client, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Sandbox, eventually};
+use crate::harness::{PROGRAM, Process, Sandbox, eventually};
 
 const HUB: &str = "\
 environments: {here: {kind: local}}
@@ -44,12 +44,9 @@ impl Server {
         let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0", "--json"]);
         adjust(&mut command, &token);
         let mut process = Process::spawn(&mut command);
-        let announced = eventually("the server to listen", || {
-            assert!(process.child.try_wait().unwrap().is_none(), "{}", process.stderr());
-            process.stdout().parse::<Value>().ok().filter(|document| document["url"].is_string())
-        });
+        let url = process.listening();
         let client = Client::builder().no_proxy().timeout(None).build().unwrap();
-        Self { process, url: announced["url"].as_str().unwrap().to_owned(), token, client }
+        Self { process, url, token, client }
     }
 
     pub(crate) fn get(&self, path: &str) -> RequestBuilder {
@@ -94,7 +91,7 @@ fn a_manual_run_reaches_an_agent_and_no_secret_or_prompt_reaches_a_log() {
         r#"env > ../env; echo "$PASEO_HUB_MCP_TOKEN" > ../token; "$SANDBOX/flow" token create me --admin 2> ../refusal || true
         hub finish"#,
     );
-    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_paseo-flow-under-test"), sandbox.path("../flow")).unwrap();
+    std::os::unix::fs::symlink(PROGRAM, sandbox.path("../flow")).unwrap();
     let server = Server::with(&sandbox, |command, token| _ = command.env("FLOW", token).env("PASEO_FLOW_LOG", "trace"));
     let request = json!({ "projectSlug": "p", "trigger": "work", "actor": "caller", "deliveryKey": "1", "input": "a private wish" });
     let dispatched = answer(server.post("/api/v1/manual-runs", request));
@@ -107,10 +104,11 @@ fn a_manual_run_reaches_an_agent_and_no_secret_or_prompt_reaches_a_log() {
     let agents = sandbox.read("../token");
     assert_eq!(status(server.client.get(format!("{}/api/v1/runs", server.url)).bearer_auth(agents.trim())), 401);
 
+    let is_the_end = |line: &str| line.parse::<Value>().is_ok_and(|it| it["run"] == run && it["status"] == "succeeded");
+    eventually("the run's end to be logged", || server.process.stderr().lines().any(is_the_end).then_some(()));
     server.process.signal(Signal::TERM);
     let log = server.process.wait().exits(0).stderr;
-    let lines: Vec<Value> = log.lines().map(|line| line.parse().unwrap()).collect();
-    assert!(lines.iter().any(|line| line["run"] == run && line["status"] == "succeeded"), "{log}");
+    assert!(log.lines().all(|line| line.parse::<Value>().is_ok()), "{log}");
     assert!(!log.contains("private wish") && !log.contains("pflow_") && !log.contains(agents.trim()), "{log}");
 }
 
@@ -161,7 +159,8 @@ fn a_good_edit_is_reloaded_a_bad_one_is_not_and_runs_keep_their_plan() {
     }
     sandbox.run(&["serve", "--listen", "127.0.0.1:0"]).exits(1).says("no connection `absent`");
 
-    // As `git switch` can: the whole folder goes, and another comes.
+    // As `git switch` can: the whole folder goes, and another comes. Without `hub.yml`, no state in between can load.
+    std::fs::remove_file(sandbox.path(".paseo/hub.yml")).unwrap();
     std::fs::remove_dir_all(sandbox.path(".paseo")).unwrap();
     sandbox.write(FILE, &third).write(".paseo/hub.yml", HUB);
     eventually("the repair", || (prompt_now() == "Third version: now").then_some(()));

@@ -6,13 +6,7 @@ use std::io::{self, ErrorKind, Read};
 
 use super::load::{Load, approval};
 use super::{Node, SERVE, STORE, project, token};
-use crate::harness::eventually;
-
-const PROGRAM: &str = env!("CARGO_BIN_EXE_paseo-flow-under-test");
-
-fn installed(program: &str) -> String {
-    which::which(program).unwrap_or_else(|_| panic!("{program} is not installed")).display().to_string()
-}
+use crate::harness::{PROGRAM, eventually, installed};
 
 #[test]
 fn twenty_processes_create_and_share_one_store() {

@@ -10,9 +10,7 @@ mod upkeep;
 use std::fs;
 use std::process::Command;
 
-use serde_json::Value;
-
-use crate::harness::{Process, Sandbox, eventually};
+use crate::harness::{Process, Sandbox};
 
 const SERVE: &[&str] = &["serve", "--listen", "127.0.0.1:0", "--json"];
 const STORE: &str = "PASEO_FLOW_STORE";
@@ -84,10 +82,7 @@ struct Node {
 impl Node {
     fn start(command: &mut Command) -> Self {
         let mut process = Process::spawn(command);
-        let url = eventually("the server to listen", || {
-            assert!(process.child.try_wait().unwrap().is_none(), "{}", process.stderr());
-            Some(process.stdout().parse::<Value>().ok()?["url"].as_str()?.to_owned())
-        });
+        let url = process.listening();
         Self { process, url }
     }
 }

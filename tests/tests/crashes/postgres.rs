@@ -3,13 +3,15 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::{Command, Output};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
 use tempfile::TempDir;
+
+use crate::harness::spare_address;
 
 pub(super) struct Postgres {
     pub(super) url: String,
@@ -19,11 +21,7 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub(super) fn new() -> Self {
-        // Below the ports that the system hands out, so that nothing takes it while the server is down.
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let ports = (0..100).map(|_| 20_000 + (std::process::id() * 16 + NEXT.fetch_add(1, SeqCst)) % 10_000);
-        let mut free = ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port as u16)).ok()?.local_addr().ok());
-        let mut server = Self { url: String::new(), address: free.next().unwrap(), folder: TempDir::new().unwrap() };
+        let mut server = Self { url: String::new(), address: spare_address(), folder: TempDir::new().unwrap() };
         let exports = server.start();
         server.url = exports.lines().find_map(|line| line.strip_prefix("export PASEO_TEST_POSTGRES=")).unwrap().into();
         server

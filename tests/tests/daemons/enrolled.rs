@@ -29,7 +29,8 @@ fn a_daemon_enrols_outlives_a_killed_server_serves_another_process_and_is_revoke
             _ => result(),
         }
     });
-    let (key, (server, address)) = (admin_key(&sandbox), serve(&sandbox, "127.0.0.1:0"));
+    let address = spare_address().to_string();
+    let (key, server) = (admin_key(&sandbox), serve(&sandbox, &address));
     let origin = format!("http://{address}");
     let token = post(&address, &key, "/api/v1/daemons/enrollment-tokens", Value::Null);
     runtime.block_on(daemon.enrol(&origin, token["token"].as_str().unwrap())).unwrap();

@@ -11,7 +11,7 @@ use paseo_mcp_client::testing::{FakeDaemon, Reply, Turn};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::harness::{Finished, Process, Sandbox, eventually};
+use crate::harness::{Finished, Process, Sandbox, eventually, spare_address};
 
 /// A sandbox beside a stand-in for the daemon on its machine, which has one idle agent.
 struct Machine {
@@ -42,13 +42,10 @@ impl Machine {
     }
 }
 
-/// Starts `serve` on a loopback address, and gives the one that it took.
-fn serve(sandbox: &Sandbox, address: &str) -> (Process, String) {
-    let process = sandbox.spawn(&["serve", "--listen", address, "--json"]);
-    let url = eventually("the server to listen", || {
-        Some(process.stdout().parse::<Value>().ok()?["url"].as_str()?.to_owned())
-    });
-    (process, url.trim_start_matches("http://").to_owned())
+fn serve(sandbox: &Sandbox, address: &str) -> Process {
+    let mut process = sandbox.spawn(&["serve", "--listen", address, "--json"]);
+    process.listening();
+    process
 }
 
 fn admin_key(sandbox: &Sandbox) -> String {

@@ -52,7 +52,8 @@ fn manual_real_daemon_enrols_and_runs_two_steps_over_a_reconnect() {
     repository(&sandbox);
     sandbox.write(".paseo/hub.yml", "environments: {here: {kind: local}}");
     sandbox.write(".paseo/workflows/none.yml", "{name: none, steps: [{id: a, kind: gate, gate: 'true'}]}");
-    let (key, (server, hub)) = (admin_key(&sandbox), serve(&sandbox, "127.0.0.1:0"));
+    let hub = spare_address().to_string();
+    let (key, server) = (admin_key(&sandbox), serve(&sandbox, &hub));
     paseo(&["hub", "connect", &format!("http://{hub}"), "--api-key", &key]);
     let listed = || Some(sandbox.run(&["daemon", "list", "--json"]).json()[0].take());
     let name = eventually("the daemon", || listed().filter(|daemon| daemon["state"] == "connected"))["name"].take();
@@ -72,7 +73,7 @@ steps:
     let restart = |server: Process| {
         server.signal(Signal::KILL);
         server.wait();
-        serve(&sandbox, &hub).0
+        serve(&sandbox, &hub)
     };
     let server = restart(server);
     let start =
