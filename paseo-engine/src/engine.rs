@@ -201,7 +201,8 @@ impl Engine {
         Ok(view)
     }
 
-    /// Takes a run over if its node is gone, and lets its suspended steps go on. An ended run is left as it is.
+    /// Lets a run's suspended steps go on, and takes it over if its node is gone or as soon as that goes. An ended run
+    /// is left as it is.
     pub async fn resume(&self, run: RunId) -> Result<RunView, Error> {
         // Resume first, so that a command which the takeover finds interrupted still waits for a person to look.
         self.input(run, Input::Resume, |_, _| ()).await?;

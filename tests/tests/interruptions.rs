@@ -165,6 +165,20 @@ steps:
 }
 
 #[test]
+fn resume_beside_a_living_host_takes_over_when_that_dies() {
+    let sandbox = Sandbox::with_workflow(TWO_STEPS);
+    let (host, pids) = hanging(&sandbox);
+    let second = sandbox.spawn(&["resume", "last"]);
+    eventually("the second process to follow", || second.stderr().contains("running").then_some(()));
+    sandbox.write("../go", "");
+    host.signal(Signal::KILL);
+    assert_eq!(second.wait().exits(0).stdout, "kept\n");
+    assert_eq!(sandbox.lines("launches", 3), ["first", "second", "second"]);
+    assert_eq!(sandbox.read("../overlap"), "", "two agents worked on one step");
+    assert_gone(&sandbox, &pids);
+}
+
+#[test]
 fn a_command_that_a_crash_interrupted_runs_again_only_when_a_person_says_so() {
     let sandbox = Sandbox::with_workflow(
         "steps:\n  - id: deploy\n    kind: command\n    run: echo $$ >> \"$SANDBOX/pids\"; [ -e \"$SANDBOX/go\" ] || exec sleep 300\n",

@@ -96,7 +96,7 @@ impl Follower<'_> {
     async fn follow(mut self, how: &Follow) -> Result<RunView> {
         let (engine, run) = (self.engine, self.run);
         let mut terminal = Terminal::new(how.acting.person());
-        self.progress.catch_up(&mut self.updates, &engine.view(run).await?);
+        while self.progress.catch_up(&mut self.updates, &engine.view(run).await?) {}
         let signal = loop {
             let view = match self.watch(engine.wait_for_person(run)).await? {
                 Woken::Settled(view) if view.status.has_ended() => return Ok(*view),
@@ -139,8 +139,7 @@ impl Follower<'_> {
         let show = async {
             while let Some(update) = self.updates.next().await {
                 if self.progress.show(update) {
-                    let view = self.engine.view(self.run).await?;
-                    self.progress.catch_up(&mut self.updates, &view);
+                    while self.progress.catch_up(&mut self.updates, &self.engine.view(self.run).await?) {}
                 }
             }
             Err(Error::ShutDown)

@@ -42,10 +42,11 @@ impl Progress {
     }
 
     /// Prints the updates that are waiting, then whatever else `view` knows, such as another process's work.
-    pub(super) fn catch_up(&mut self, updates: &mut Updates, view: &RunView) {
+    /// Says whether one of them calls for a newer view.
+    pub(super) fn catch_up(&mut self, updates: &mut Updates, view: &RunView) -> bool {
         // A waiting update may be newer than the view, which then must not have the last word on its step.
         let mut newer = HashSet::new();
-        let mut waiting = Vec::new();
+        let (mut waiting, mut behind) = (Vec::new(), false);
         while let Some(Some(update)) = updates.next().now_or_never() {
             waiting.push(update);
         }
@@ -56,11 +57,12 @@ impl Progress {
             {
                 newer.insert(step.clone());
             }
-            self.show(update);
+            behind |= self.show(update);
         }
         for step in view.steps.iter().filter(|step| !newer.contains(&step.id)) {
             self.step(&step.id, step.status, &step.reason, &step.message);
         }
+        behind
     }
 
     fn replies(&mut self, view: &RunView) {

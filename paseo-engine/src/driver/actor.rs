@@ -292,6 +292,9 @@ impl Actor {
         if self.engine.shared.closing.is_cancelled() {
             self.dismiss(&Error::ShutDown, true);
         }
+        if !self.engine.shared.adopt && (holds || !run.is_live()) {
+            self.engine.shared.wanted.lock().remove(&self.id);
+        }
         self.follow(!holds && !self.watchers.is_empty());
         self.state = Some(state);
     }

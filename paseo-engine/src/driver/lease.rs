@@ -21,9 +21,7 @@ const SETTLE: Duration = Duration::from_millis(5);
 impl Engine {
     pub(crate) async fn begin(&self, sources: Vec<Arc<dyn TriggerSource>>) -> Result<(), StoreError> {
         self.read_quotas().await?;
-        if self.shared.adopt {
-            self.claim(None).await?;
-        }
+        self.claim_orphans().await?;
         self.in_background(|engine| async move { engine.ring_alarms().await });
         self.in_background(|engine| async move { engine.follow_store().await });
         for source in sources {
@@ -48,15 +46,30 @@ impl Engine {
         });
     }
 
-    /// Takes a run over if its node is gone.
+    /// Takes a run over if its node is gone, or else once it goes.
     pub(crate) async fn take_over(&self, run: RunId) -> Result<(), StoreError> {
         if self.shared.closing.is_cancelled() {
             return Ok(());
+        }
+        if !self.shared.adopt {
+            self.shared.wanted.lock().insert(run);
         }
         let claimed = self.claim(Some(run)).await;
         // Even a claim that failed may have been stored.
         self.send(run, Message::Wake);
         claimed
+    }
+
+    /// Takes over those runs of departed nodes that are this one's business.
+    async fn claim_orphans(&self) -> Result<(), StoreError> {
+        if self.shared.adopt {
+            return self.claim(None).await;
+        }
+        let wanted = self.shared.wanted.lock().clone();
+        for run in wanted {
+            self.take_over(run).await?;
+        }
+        Ok(())
     }
 
     async fn claim(&self, run: Option<RunId>) -> Result<(), StoreError> {
@@ -75,7 +88,7 @@ impl Engine {
             let lost = match self.store().changed(self.node()).await {
                 Change::Written => false,
                 // If a claim fails we cannot know what we hold, and begin again with nothing.
-                Change::Orphans => self.shared.adopt && self.claim(None).await.is_err(),
+                Change::Orphans => self.claim_orphans().await.is_err(),
                 Change::LeaseLost => true,
             };
             if lost {
@@ -106,13 +119,10 @@ impl Engine {
             self.persist(|| self.store().leave(old)).await;
         }
         self.shared.node.store(self.store().join().await?.0, Ordering::Release);
-        if self.shared.adopt {
-            return self.claim(None).await;
+        if !self.shared.adopt {
+            self.shared.wanted.lock().extend(attended);
         }
-        for run in attended {
-            self.take_over(run).await?;
-        }
-        Ok(())
+        self.claim_orphans().await
     }
 
     /// Does something that takes every run from this process, tells their actors, and says which runs had one.

@@ -72,6 +72,8 @@ pub(crate) struct Shared {
     /// Cancelled, and replaced, whenever this process loses all of its runs.
     tenure: Mutex<CancellationToken>,
     adopt: bool,
+    /// Without `adopt`: the runs that this node was asked to drive, for as long as another one holds them.
+    wanted: Mutex<BTreeSet<RunId>>,
     /// Where the unique part of run ids starts, and how many have been given out.
     first_id: u128,
     ids: AtomicU64,
@@ -103,6 +105,7 @@ impl Shared {
             node: node.0.into(),
             tenure: Mutex::default(),
             adopt,
+            wanted: Mutex::default(),
             first_id,
             ids: 0.into(),
             actors: Mutex::default(),

@@ -27,6 +27,21 @@ async fn an_interrupted_agent_starts_again_and_downtime_is_not_working_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_adopts_nothing_takes_over_the_run_that_it_resumed_when_the_holder_goes() {
+    let host = Host::new(TWO).await;
+    host.script.agent("b", [Act::finish().after(minutes(20))]);
+    let (resumed, watched) = (host.begin("").await, host.begin("").await);
+    pass(minutes(1)).await;
+    let command_line = host.beside(|builder| builder.adopt(false)).await;
+    command_line.resume(resumed).await.unwrap();
+    command_line.view(watched).await.unwrap();
+    host.shutdown().await;
+    pass(minutes(25)).await;
+    let status = async |run| command_line.view(run).await.unwrap().status;
+    assert_eq!((status(resumed).await, status(watched).await), (RunStatus::Succeeded, RunStatus::Running));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_agent_is_launched_again_three_times_at_most() {
     let mut host = Host::new(TWO).await;
     host.script.agent("a", [Act::finish().after(minutes(20))]);
