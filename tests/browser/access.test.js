@@ -74,7 +74,7 @@ consoleTest("a preset is added, and a draft is read and activated", FILES, async
   const page = await server.signIn("operator", "#/workflows");
   await button(page, "Add review-gate").click();
   await button(page, "Run review-gate").waitFor();
-  assert.ok(server.exists(".paseo/workflows/review-gate.yml"));
+  assert.ok(server.exists(".paseo/workflows/review-gate.yml") && server.exists(".paseo/tests/review-gate.yml"));
 
   server.write(".paseo/drafts/triage.yml", DRAFT);
   await page.getByRole("link", { name: "Review triage" }).waitFor();

@@ -112,10 +112,24 @@ fn init_adds_to_an_existing_project_and_overwrites_nothing() {
 }
 
 #[test]
+fn init_completes_a_hub_file_of_any_style() {
+    for hub in ["environments: {a: {kind: local}} # Ours.\n", "environments:\nagents:\n# Ours.\n", "# Ours."] {
+        let sandbox = Sandbox::new();
+        sandbox.write(".paseo/hub.yml", hub);
+        for name in PRESETS {
+            sandbox.run(&["init", name]).exits(0);
+        }
+        assert_clean(&sandbox);
+        assert!(sandbox.read(".paseo/hub.yml").contains("# Ours."), "{hub}");
+    }
+}
+
+#[test]
 fn init_writes_nothing_where_the_preset_would_not_load() {
     for (hub, why) in [
         ("environments:\n  - {name: a, kind: local}\ntriggers: []\n", "can take a preset"),
-        ("environments: {a: {kind: local}}\n", "add this there yourself"),
+        ("environments: {a: {kind: local}}\nagents: 3\n", "hub.yml:2"),
+        ("environments: [\n", "hub.yml"),
         ("environments:\n  a: {kind: locl}\n", "locl"),
     ] {
         let sandbox = Sandbox::new();

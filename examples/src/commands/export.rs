@@ -1,6 +1,8 @@
 //! `paseo-flow export`
 
-use std::path::PathBuf;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use paseo_engine::testing;
@@ -9,7 +11,7 @@ use crate::exit::Exit;
 use crate::host::{Host, using};
 use crate::options::Options;
 use crate::run_argument::RunArgument;
-use crate::{presets, terminal};
+use crate::terminal;
 
 /// Write a recorded run as a case for `test`
 #[derive(clap::Args)]
@@ -33,7 +35,7 @@ impl Args {
         let export = async |engine: &_| Ok(testing::export(engine, self.run.resolve(engine).await?).await?);
         let exported = using(reader, export).await?;
         if let Some(file) = &self.file {
-            presets::create(file, &exported.yaml).with_context(|| format!("cannot create {}", file.display()))?;
+            create(file, &exported.yaml).with_context(|| format!("cannot create {}", file.display()))?;
         }
         options.print(&exported, || match &self.file {
             Some(file) => format!("created {}", file.display()),
@@ -45,4 +47,9 @@ impl Args {
         }
         Ok(Exit::success_if(exported.mismatches.is_empty()))
     }
+}
+
+fn create(file: &Path, text: &str) -> io::Result<()> {
+    file.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::File::create_new(file)?.write_all(text.as_bytes())
 }

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use paseo_providers::api::{Preset, PresetError, Project};
 
 use crate::exit::Exit;
 use crate::options::Options;
-use crate::presets::{PRESETS, Preset};
+use crate::presets;
 use crate::terminal::{DIM, GOOD, Text};
 
 /// Write a starter .paseo/ in this folder, or add a preset to the one that is here
@@ -25,13 +26,18 @@ pub(crate) struct Args {
 }
 
 fn presets() -> impl TypedValueParser<Value = Preset> {
-    let names = PRESETS.iter().map(|preset| PossibleValue::new(preset.name).help(preset.summary()));
-    PossibleValuesParser::new(names).try_map(|name| Preset::named(&name).context("there is no such preset"))
+    let names = presets::summaries().map(|(name, about)| PossibleValue::new(name).help(about));
+    let named = |name: String| presets::all().find(|preset| preset.name == name).context("there is no such preset");
+    PossibleValuesParser::new(names).try_map(named)
 }
 
 impl Args {
     pub(super) fn run(self, options: &Options) -> Result<Exit> {
-        let added = self.preset.add_to(options.dir.as_deref().unwrap_or(Path::new(".")))?;
+        let project = Project::new(options.dir.as_deref().unwrap_or(Path::new(".")));
+        let added = project.add(&self.preset).map_err(|error| match &error {
+            PresetError::Refused(problems) => anyhow::Error::new(problems.diagnostics()).context(error.to_string()),
+            _ => error.into(),
+        })?;
         options.print(&added, || {
             let mut text = Text::default();
             for (style, verb, whats, remark) in [
@@ -43,7 +49,7 @@ impl Args {
                     text = text.styled(style, verb).plain(format_args!(" {what}{remark}\n"));
                 }
             }
-            text.plain(format_args!("\nTry: {}", self.preset.example()))
+            text.plain(format_args!("\nTry: {}", presets::example(&self.preset)))
         });
         Ok(Exit::Success)
     }

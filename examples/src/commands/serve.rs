@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use paseo_engine::Engine;
-use paseo_providers::api::{Api, Metrics, Objection, Preset, Project, Site, TokenKind, Tokens};
+use paseo_providers::api::{Api, Metrics, Objection, Project, Site, TokenKind, Tokens};
 use paseo_providers::hub;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -17,8 +17,7 @@ use crate::follow::Signals;
 use crate::host::Host;
 use crate::operator::{As, require_person};
 use crate::options::Options;
-use crate::presets::PRESETS;
-use crate::{console, terminal};
+use crate::{console, presets, terminal};
 
 /// The engine takes up to 8 s to stop its agents, and supervisors commonly kill after 10.
 const SHUTDOWN: Duration = Duration::from_millis(8500);
@@ -119,12 +118,8 @@ impl Args {
 
 /// The project, held to what this host can give.
 fn project(host: &Host) -> Project {
-    let presets = PRESETS.iter().map(|preset| {
-        let files = |sources: &_| Ok(preset.changes(sources).map_err(|why| format!("{why:#}"))?.files);
-        Preset::new(preset.name, preset.summary(), files)
-    });
     let connections = host.connections.clone();
-    Project::new(host.project.dir()).presets(presets).require(move |plan| {
+    Project::new(host.project.dir()).presets(presets::all()).require(move |plan| {
         let problems = connections.check(plan).into_iter();
         problems.map(|it| Objection { workflow: it.workflow, message: it.message, fatal: it.fatal }).collect()
     })

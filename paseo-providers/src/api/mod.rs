@@ -46,7 +46,7 @@ use tokio::sync::Semaphore;
 pub use self::caller::{Admin, Caller};
 pub use self::metrics::Metrics;
 pub use self::problem::Problem;
-pub use self::project::{LoadError, Objection, Preset, Project};
+pub use self::project::{Added, LoadError, Objection, Preset, PresetError, Project};
 pub use self::site::Site;
 pub use self::tokens::{IssueError, Issued, Token, TokenKind, Tokens};
 

@@ -345,7 +345,7 @@ paths:
     parameters: &named [{ name: name, in: path, required: true, schema: { type: string } }]
     post:
       operationId: addPreset
-      summary: Add a preset, with the agents and environments that it needs (admin)
+      summary: Add a preset, with its test cases and the agents and environments that it needs (admin)
       responses: &done { "204": { description: Done }, default: *problem }
 
   /api/v1/drafts:

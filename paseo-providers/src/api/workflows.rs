@@ -131,7 +131,7 @@ pub(super) async fn save(
         let Saving { path, text, version, workflow, positions } = saving;
         let (sources, saved) = (project.sources(), version_of(&text));
         unchanged(&sources, &path, version.as_deref(), &saved)?;
-        project.change(&sources, &[(path.clone(), text)], &engine)?;
+        project.change(&sources, &path, &text, &engine)?;
         tracing::info!(file = path, by = by.person, "saved a file");
         positions.map_or(Ok(()), |positions| project.keep_positions(&workflow, &positions))?;
         Ok(Json(json!({ "version": saved })))
@@ -168,9 +168,8 @@ pub(super) async fn add_preset(
     let add = move |project: &Project| {
         let unknown = || Problem::new(StatusCode::NOT_FOUND, "preset_not_found", "there is no such preset");
         let preset = project.presets.iter().find(|preset| preset.name == name).ok_or_else(unknown)?;
-        let sources = project.sources();
-        let files = (preset.files)(&sources).map_err(|why| Problem::new(StatusCode::CONFLICT, "refused", why))?;
-        project.change(&sources, &files, &engine)?;
+        project.add(preset)?;
+        project.reload(&engine);
         tracing::info!(preset = name, by = by.person, "added a preset");
         Ok(StatusCode::NO_CONTENT)
     };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::Project;
+use super::{Finding, LoadError, Project};
 use crate::api::Problem;
 
 /// Where the editor shows each step.
@@ -38,38 +38,32 @@ fn is_identifier(name: &str) -> bool {
 }
 
 impl Project {
-    /// Writes `files` over `sources`, which were just read, and puts the result in force.
+    /// Writes one file over `sources`, which were just read, and puts the result in force.
     ///
-    /// A project that is broken already can be mended a file at a time, so then only errors in these files count.
+    /// A project that is broken already can be mended a file at a time, so then only errors in this file count.
     pub(in crate::api) fn change(
         &self,
         sources: &Sources,
-        files: &[(String, String)],
+        path: &str,
+        text: &str,
         engine: &Engine,
     ) -> Result<(), Problem> {
+        let old = text_of(sources, path);
+        // `sources` holds no link and nothing outside `.paseo/`, so neither can be written through.
+        let name = path.strip_prefix(".paseo/workflows/").and_then(|file| file.strip_suffix(".yml"));
+        if old.is_none() && !name.is_some_and(is_identifier) {
+            return Err(Problem::invalid("a new file must be `.paseo/workflows/NAME.yml`"));
+        }
         let mut changed = sources.clone();
-        for (path, text) in files {
-            // `sources` holds no link and nothing outside `.paseo/`, so neither can be written through.
-            let name = path.strip_prefix(".paseo/workflows/").and_then(|file| file.strip_suffix(".yml"));
-            if text_of(sources, path).is_none() && !name.is_some_and(is_identifier) {
-                return Err(Problem::invalid("a new file must be `.paseo/workflows/NAME.yml`"));
+        changed.insert(path, text);
+        if let Err(LoadError(errors)) = self.judge(&changed).into_plan() {
+            let ours = errors.iter().find(|error| path.starts_with(&error.file));
+            if let Some(error) = ours.or_else(|| errors.first().filter(|_| self.judge(sources).plan.is_some())) {
+                return Err(refused(error, &errors));
             }
-            changed.insert(path, text);
         }
-        let verdict = self.judge(&changed);
-        let is_ours = |file: &str| files.iter().any(|(path, _)| path.starts_with(file));
-        if let Some(error) = verdict
-            .errors()
-            .find(|error| is_ours(&error.file))
-            .or_else(|| verdict.errors().next().filter(|_| self.judge(sources).plan.is_some()))
-        {
-            let detail = format_args!("nothing was saved, because of a problem in {}: {}", error.file, error.message);
-            let problem = Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_configuration", detail);
-            return Err(problem.with("diagnostics", json!(verdict.errors().collect::<Vec<_>>())));
-        }
-        for (path, text) in files.iter().filter(|(path, text)| text_of(sources, path) != Some(text)) {
-            let replace = text_of(sources, path).is_some();
-            write(&self.dir.join(path), text, replace).map_err(|error| unwritable(path, error))?;
+        if old != Some(text) {
+            write(&self.dir.join(path), text, old.is_some()).map_err(|error| unwritable(path, error))?;
         }
         self.reload(engine);
         Ok(())
@@ -96,11 +90,18 @@ impl Project {
     }
 }
 
+/// Refuses a change for the sake of `error`, which is one of `errors`.
+pub(super) fn refused(error: &Finding, errors: &[Finding]) -> Problem {
+    let detail = format_args!("nothing was saved, because of a problem in {}: {}", error.file, error.message);
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_configuration", detail).with("diagnostics", json!(errors))
+}
+
 fn unwritable(what: &str, error: impl fmt::Display) -> Problem {
     Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "unwritable", format_args!("cannot write {what}: {error}"))
 }
 
-fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
+/// All at once, so that a full disk cannot leave half of someone's file.
+pub(super) fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     // Its name is hidden from the loader, and it is made as any new file is, not as a private one.

@@ -1,6 +1,7 @@
 //! A project's files on disk, as a server keeps them in force and lets admins change them.
 
 mod change;
+mod preset;
 mod rewrite;
 mod watch;
 
@@ -11,16 +12,16 @@ use std::sync::Arc;
 
 use futures::Stream;
 use parking_lot::Mutex;
-use paseo_config::{Diagnostic, Layout, Loader, Plan, Severity, Sources};
+use paseo_config::{Diagnostic, Diagnostics, Layout, Loader, Plan, Severity, Sources};
 use paseo_engine::Engine;
 use serde::Serialize;
 use tokio::sync::watch::Sender;
 
 pub(super) use self::change::{Positions, text_of, version_of};
+pub use self::preset::{Added, Preset, PresetError};
 pub(super) use self::rewrite::{read, rewrite};
 
 type Requirement = dyn Fn(&Plan) -> Vec<Objection> + Send + Sync;
-type PresetFiles = dyn Fn(&Sources) -> Result<Vec<(String, String)>, String> + Send + Sync;
 
 /// A folder with a `.paseo/`, whose files a server puts in force. Clones share their state.
 ///
@@ -47,28 +48,16 @@ pub struct Objection {
     pub fatal: bool,
 }
 
-/// A workflow that admins can add to a project.
-#[derive(Clone)]
-pub struct Preset {
-    pub(super) name: String,
-    pub(super) about: String,
-    pub(super) files: Arc<PresetFiles>,
-}
-
-impl Preset {
-    /// The workflow `name`. Given a project's files, `files` says which to write, by path and text, or why it cannot.
-    pub fn new(
-        name: impl Into<String>,
-        about: impl Into<String>,
-        files: impl Fn(&Sources) -> Result<Vec<(String, String)>, String> + Send + Sync + 'static,
-    ) -> Self {
-        Self { name: name.into(), about: about.into(), files: Arc::new(files) }
-    }
-}
-
 /// The problems that keep a project's files from coming into force.
 #[derive(Debug, Clone, thiserror::Error)]
 pub struct LoadError(Vec<Finding>);
+
+impl LoadError {
+    /// Those that are in the files themselves, and not a host's [objections](Objection).
+    pub fn diagnostics(&self) -> Diagnostics {
+        self.0.iter().filter_map(|finding| finding.source.clone()).collect()
+    }
+}
 
 impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -114,6 +103,10 @@ pub(super) struct Verdict {
 impl Verdict {
     fn errors(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.severity == Severity::Error)
+    }
+
+    fn into_plan(mut self) -> Result<Plan, LoadError> {
+        self.plan.take().ok_or_else(|| LoadError(self.errors().cloned().collect()))
     }
 
     /// Every error, and the warnings about `path`.

@@ -109,10 +109,12 @@ async fn nothing_but_the_projects_own_files_is_read_or_written() {
 #[tokio::test]
 async fn a_preset_is_added_unless_the_host_objects() {
     let offer = |project: Project| {
-        let preset = |name: &'static str| {
-            let file =
-                (format!(".paseo/workflows/{name}.yml"), DEPLOY.replace("name: deploy", &format!("name: {name}")));
-            Preset::new(name, "Deploys.", move |_| Ok(vec![file.clone()]))
+        let preset = |name: &str| Preset {
+            name: name.into(),
+            about: "Deploys.".into(),
+            workflow: DEPLOY.replace("name: deploy", &format!("name: {name}")).replace("coder", name),
+            hub: HUB.replace("coder", name),
+            cases: Some("# Its cases.\n".into()),
         };
         let objection = Objection { workflow: "needy".into(), message: "it needs more".into(), fatal: true };
         let require =
@@ -122,12 +124,15 @@ async fn a_preset_is_added_unless_the_host_objects() {
     let server = Server::with(Arc::new(MemoryStore::new()), offer, |api| api).await;
     let admin = server.client("admin").await;
     admin.post("presets/plain", Value::Null).await.is(204);
+    assert_eq!(server.read(".paseo/tests/plain.yml"), "# Its cases.\n");
+    assert_eq!(admin.get("workflows").await.is(200)["agents"], json!(["coder", "plain"]));
     admin.post("presets/nothing", Value::Null).await.fails(404, "preset_not_found");
     let problem = admin.post("presets/needy", Value::Null).await.fails(422, "invalid_configuration");
     assert_eq!(problem["diagnostics"][0]["file"], ".paseo/workflows/needy.yml");
     let presets = admin.get("presets").await.is(200)["presets"].take();
     assert_eq!([&presets[0]["added"], &presets[1]["added"]], [true, false]);
     assert!(!server.dir.path().join(".paseo/workflows/needy.yml").exists());
+    assert!(!server.read(".paseo/hub.yml").contains("needy"));
 }
 
 #[tokio::test]
