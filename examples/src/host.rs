@@ -8,12 +8,11 @@ use paseo_config::Plan;
 use paseo_engine::store::{PostgresStore, SqliteStore, Store};
 use paseo_engine::{Builder, Engine};
 use paseo_providers::connections::Connections;
-use paseo_providers::daemon::{self, Daemons};
+use paseo_providers::daemon::{self, Daemons, EitherDaemon};
 use paseo_providers::dry_run::DryRun;
 use paseo_providers::git::GitPush;
 use paseo_providers::local::Local;
 
-use crate::daemons::DaemonSteps;
 use crate::host_file::HostFile;
 use crate::options::{Options, StoreLocation};
 use crate::project::Project;
@@ -45,18 +44,14 @@ impl Host {
             .people(self.file.people()?)
             .runner(local.clone())
             .machine(local)
-            .daemons(DaemonSteps::new(self.daemons.clone()))
+            .daemons(EitherDaemon::new(self.daemons.clone()))
             .action(GitPush::NAME, GitPush::new()))
     }
 
     /// An engine for one command, which drives only the runs that it is asked to.
     pub(crate) async fn engine(&self, plan: Plan) -> Result<Engine> {
-        Ok(self
-            .builder(plan)?
-            .daemons(DaemonSteps::new(self.daemons.clone()).with_stand_in())
-            .adopt(false)
-            .start()
-            .await?)
+        let daemons = EitherDaemon::new(self.daemons.clone()).with_stand_in("`run --local` needs none");
+        Ok(self.builder(plan)?.daemons(daemons).adopt(false).start().await?)
     }
 
     /// An engine that only looks at runs. Given `--store`, it needs no project.

@@ -5,7 +5,6 @@
 
 mod commands;
 mod console;
-mod daemons;
 mod demo;
 mod exit;
 mod follow;

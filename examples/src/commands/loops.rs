@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use paseo_config::{Agent, Plan};
 use paseo_engine::{Engine, RunId, RunStatus, Start};
-use paseo_mcp_client::{Error, Isolation};
+use paseo_mcp_client::{Client, Endpoint, Error, Isolation};
 use paseo_providers::daemon::LocalDaemon;
 use paseo_providers::loops::{self, Loop, LoopError};
 use serde_json::json;
 
-use crate::daemons::local_client;
 use crate::exit::{Exit, Usage};
 use crate::follow::Follow;
 use crate::host::{Host, using};
@@ -194,6 +193,10 @@ impl Args {
         let id = format!("{}-{}-{}", self.name, jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), std::process::id());
         Ok(std::path::absolute(home.join("loops").join(id))?)
     }
+}
+
+fn local_client() -> Result<Client, Error> {
+    Client::new(Endpoint::from_env()?)
 }
 
 /// Whether the usual mode and thinking level suit it. One of the project's agents is left as it was written.

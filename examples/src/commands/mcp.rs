@@ -5,7 +5,7 @@ use paseo_config::{Loader, Plan};
 use paseo_providers::mcp::{Decisions, Proposals, Server};
 
 use super::import::Drafting;
-use super::subagent::Delegation;
+use super::subagent::delegation;
 use crate::exit::Exit;
 use crate::host::{Host, using};
 use crate::operator::{As, os_user, require_person};
@@ -32,7 +32,7 @@ impl Args {
         let proposals =
             Proposals::new(Loader::default(), options.project_or_here()?.dir(), self.drafting.resolve(options)?);
         let server = Server::new("paseo-flow", env!("CARGO_PKG_VERSION")).with(proposals);
-        let server = server.with(Delegation::new(options)?);
+        let server = server.with(delegation(options)?);
         if let Err(refusal) = require_person("decide") {
             terminal::warning(refusal);
             server.serve_stdio().await?;

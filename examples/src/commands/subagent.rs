@@ -1,15 +1,13 @@
 //! `paseo-flow subagent`
 
 use anyhow::Result;
-use async_trait::async_trait;
-use paseo_mcp_client::{Error, List, Operation, Read, Run, Stop, StopMode, Subagents, Wait, WaitMode};
-use paseo_providers::mcp::{Tool, ToolError, Toolset};
+use paseo_mcp_client::{List, Operation, Read, Run, Stop, StopMode, Wait, WaitMode};
+use paseo_providers::mcp::Delegation;
 use serde_json::{Value, json};
 
 use crate::exit::Exit;
 use crate::input;
 use crate::options::Options;
-use crate::project::Project;
 use crate::terminal::{self, BOLD, Text};
 
 /// Delegate work to other agents, from inside an agent of a Paseo daemon
@@ -129,7 +127,7 @@ impl Args {
             Action::Presets => Operation::Presets,
         };
         let only_id = matches!(operation, Operation::Run(_));
-        match Delegation::new(options)?.perform(operation).await {
+        match delegation(options)?.perform(operation).await {
             Ok(answer) if options.json => terminal::json(&answer),
             Ok(answer) if only_id => terminal::out(text(&answer["id"])),
             Ok(answer) => show(&answer),
@@ -146,57 +144,13 @@ impl Args {
 }
 
 /// The subagents of the agent that this process runs in, for this command and for `mcp`.
-pub(super) struct Delegation {
-    project: Project,
-    trusted: bool,
-}
-
-/// Why an operation failed, with a code for programs.
-struct Refusal {
-    code: &'static str,
-    message: String,
-}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} ({})", self.message, self.code)
+pub(super) fn delegation(options: &Options) -> Result<Delegation> {
+    let project = options.project_or_here()?;
+    if options.host_file()?.trusts(&project) {
+        return Ok(Delegation::trusted());
     }
-}
-
-impl Delegation {
-    pub(super) fn new(options: &Options) -> Result<Self> {
-        let project = options.project_or_here()?;
-        Ok(Self { trusted: options.host_file()?.trusts(&project), project })
-    }
-
-    async fn perform(&self, operation: Operation) -> Result<Value, Refusal> {
-        let answer = async { Subagents::from_env()?.trusted(self.trusted).perform(operation).await };
-        answer.await.map_err(|error| {
-            let mut message = error.to_string();
-            if matches!(error, Error::Untrusted) {
-                let dir = self.project.dir().display();
-                message += &format!(": its owner can add {dir} to `trusted_projects` in the host file");
-            }
-            Refusal { code: error.code(), message }
-        })
-    }
-}
-
-#[async_trait]
-impl Toolset for Delegation {
-    fn tools(&self) -> Vec<Tool> {
-        let offer = |tool: paseo_mcp_client::Tool| Tool {
-            name: tool.name,
-            description: tool.description.into(),
-            input_schema: tool.input_schema,
-            read_only: !matches!(tool.name, "subagent_run" | "subagent_stop"),
-        };
-        Operation::tools().into_iter().map(offer).collect()
-    }
-
-    async fn call(&self, name: &str, arguments: Value) -> Result<Value, ToolError> {
-        self.perform(Operation::from_call(name, arguments)?).await.map_err(|refusal| refusal.to_string().into())
-    }
+    let dir = project.dir().display();
+    Ok(Delegation::untrusted(format!("its owner can add {dir} to `trusted_projects` in the host file")))
 }
 
 fn show(answer: &Value) {

@@ -4,8 +4,12 @@
 //!
 //! - `Daemons` (feature `daemon-link`) is a hub. Daemons on any machine enrol with it and dial in.
 //! - `LocalDaemon` (feature `local-daemon`) calls one daemon's MCP endpoint, and needs no enrolment.
+//!
+//! With both features, `EitherDaemon` chooses between them for each step.
 
 mod checkouts;
+#[cfg(all(feature = "daemon-link", feature = "local-daemon"))]
+mod either;
 #[cfg(feature = "daemon-link")]
 mod link;
 #[cfg(feature = "local-daemon")]
@@ -20,6 +24,8 @@ use paseo_config::{Agent, FailureClass};
 use paseo_engine::{Execution, Failure, Launch, Metering, Usage};
 use secrecy::ExposeSecret;
 
+#[cfg(all(feature = "daemon-link", feature = "local-daemon"))]
+pub use self::either::EitherDaemon;
 #[cfg(feature = "daemon-link")]
 pub use self::link::{Daemon, DaemonState, Daemons, EnrolmentToken, Settings};
 #[cfg(feature = "local-daemon")]

@@ -14,6 +14,7 @@ mod agent;
 mod capture;
 mod changes;
 mod command;
+mod enclosing;
 mod environment;
 mod file;
 mod lock;
@@ -41,6 +42,7 @@ use paseo_engine::{
 };
 use tokio::sync::Semaphore;
 
+pub use self::enclosing::enclosing_agent;
 use self::environment::Inheritance;
 use self::lock::Locks;
 pub use self::prune::{PruneError, Pruned};

@@ -11,6 +11,7 @@
 //! ```
 
 mod decisions;
+mod delegation;
 mod proposals;
 
 use std::io;
@@ -26,6 +27,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::decisions::Decisions;
+pub use self::delegation::{Delegation, DelegationError};
 pub use self::proposals::Proposals;
 
 /// Tools that belong together.
