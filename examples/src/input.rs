@@ -22,6 +22,11 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
+/// The words of a command line as one text, or standard input for `-`.
+pub(crate) fn words(words: &[String]) -> Result<String> {
+    if words == ["-"] { read("-".as_ref()) } else { Ok(words.join(" ")) }
+}
+
 /// The JSON document in a file.
 pub(crate) fn json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read(path)?).with_context(|| format!("{} is not the JSON that is needed", path.display()))

@@ -13,6 +13,8 @@
 
 #[cfg(feature = "api")]
 pub mod api;
+#[cfg(any(feature = "api", feature = "hub"))]
+mod bearer;
 #[cfg(feature = "connections")]
 pub mod connections;
 #[cfg(any(feature = "daemon-link", feature = "local-daemon"))]
@@ -33,6 +35,8 @@ pub mod mcp;
 mod model_error;
 #[cfg(feature = "secret")]
 mod secret;
+#[cfg(any(feature = "hub", feature = "mcp"))]
+mod tool_server;
 
 #[cfg(feature = "secret")]
 pub use secret::{Secret, SecretError};

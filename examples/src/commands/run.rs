@@ -55,8 +55,7 @@ impl Args {
         let plan = options.project()?.plan()?;
         let processes = workflow(&plan, &self.workflow)?.steps.iter().filter_map(|step| step.kind.process());
         let on_daemon = processes.flat_map(|process| process.environment.choices()).any(|place| place.daemon.is_some());
-        let message = if self.message == ["-"] { input::read("-".as_ref())? } else { self.message.join(" ") };
-        let mut start = Start::new(&self.workflow, message);
+        let mut start = Start::new(&self.workflow, input::words(&self.message)?);
         start.requester = Some(self.follow.acting.person());
         start.context = self.context.as_deref().map(input::json).transpose()?;
         start.local = self.local;

@@ -106,8 +106,7 @@ impl Args {
     pub(super) async fn run(self, options: &Options) -> Result<Exit> {
         let operation = match self.action {
             Action::Run { prompt, name, role, provider, profile, thinking } => {
-                let prompt = if prompt == ["-"] { input::read("-".as_ref())? } else { prompt.join(" ") };
-                Operation::Run(Run { prompt, name, role, provider, profile, thinking })
+                Operation::Run(Run { prompt: input::words(&prompt)?, name, role, provider, profile, thinking })
             }
             Action::List { include_finished } => Operation::List(List { include_finished }),
             Action::Read { id, limit, wait, timeout } => Operation::Read(Read {

@@ -7,8 +7,8 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::caller::bearer;
 use super::{Admin, Caller, IssueError, Problem, Shared, Token, TokenKind};
+use crate::bearer::bearer;
 
 impl From<IssueError> for Problem {
     fn from(error: IssueError) -> Self {
@@ -21,7 +21,7 @@ impl From<IssueError> for Problem {
 
 pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap) -> Result<(StatusCode, Json<Value>), Problem> {
     let now = api.engine.now();
-    let Some(link) = api.tokens.take_link(bearer(&headers), now).await? else {
+    let Some(link) = api.tokens.take_link(bearer(&headers).unwrap_or_default(), now).await? else {
         let detail = "this sign-in link has been used or has expired: ask for a new one";
         return Err(Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail));
     };

@@ -49,6 +49,7 @@ pub use self::problem::Problem;
 pub use self::project::{Added, LoadError, Objection, Preset, PresetError, Project};
 pub use self::site::Site;
 pub use self::tokens::{IssueError, Issued, Token, TokenKind, Tokens};
+use crate::bearer::bearer;
 
 /// The largest body of a request, in bytes. A larger one gets 413.
 pub const BODY_LIMIT: usize = 4 << 20;
@@ -219,7 +220,7 @@ async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
 }
 
 async fn authenticate(State(api): Shared, mut request: Request, next: Next) -> Result<Response, Problem> {
-    let token = api.tokens.verify(caller::bearer(request.headers()), api.engine.now()).await?;
+    let token = api.tokens.verify(bearer(request.headers()).unwrap_or_default(), api.engine.now()).await?;
     request.extensions_mut().insert(Caller(token.ok_or_else(Problem::unauthorized)?));
     Ok(next.run(request).await)
 }

@@ -13,8 +13,8 @@ use paseo_engine::{RunId, RunView, Update};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::caller::bearer;
 use super::{Inner, Problem, Project, Shared};
+use crate::bearer::bearer;
 
 /// How often a quiet stream sends a comment, so that proxies keep it open and a vanished reader is noticed.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -82,7 +82,7 @@ fn respond(
 ) -> Result<Response, Problem> {
     let slot = api.streams.clone().try_acquire_owned().map_err(|_| Problem::overloaded())?;
     let engine = api.engine.clone();
-    let reader = Arc::new((api, SecretString::from(bearer(headers)), slot));
+    let reader = Arc::new((api, SecretString::from(bearer(headers).unwrap_or_default()), slot));
     let events = items
         .take_while(move |_| {
             let reader = reader.clone();

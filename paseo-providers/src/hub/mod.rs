@@ -14,20 +14,23 @@ use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, FromRequest, Path, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use paseo_engine::{Engine, Error, ExecutionId, HubTools, Refusal};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
+    ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
+
+use crate::bearer::bearer;
+use crate::tool_server::{answer, describe, introduce};
 
 /// What the server accepts.
 #[derive(Debug, Clone)]
@@ -138,15 +141,7 @@ fn tool_call(body: &[u8]) -> Option<(Value, String, Value)> {
 }
 
 async fn call(tools: &HubTools, name: &str, arguments: Value) -> CallToolResult {
-    match tools.call(name, arguments).await {
-        Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-        Err(error) => CallToolResult::error(vec![ContentBlock::text(tool_error(&error))]),
-    }
-}
-
-pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    answer(tools.call(name, arguments).await.map(Value::String).map_err(|error| tool_error(&error)))
 }
 
 /// What an agent is told of a failed call. Not every agent shows its model the error flag, so the words say it.
@@ -169,8 +164,7 @@ fn tools(context: &RequestContext<RoleServer>) -> Result<&Arc<HubTools>, ErrorDa
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("paseo-hub-execution", env!("CARGO_PKG_VERSION")))
+        introduce("paseo-hub-execution", env!("CARGO_PKG_VERSION"))
     }
 
     fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
@@ -182,9 +176,8 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = tools(&context)?.list().into_iter().map(|tool| {
-            Tool::new(tool.name, tool.description, tool.input_schema.as_object().cloned().unwrap_or_default())
-        });
+        let tools = tools(&context)?.list().into_iter();
+        let tools = tools.map(|tool| describe(tool.name, tool.description, &tool.input_schema));
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 

@@ -18,8 +18,7 @@ use std::io;
 
 use async_trait::async_trait;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams, ServerConfig, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -29,6 +28,7 @@ use serde_json::Value;
 pub use self::decisions::Decisions;
 pub use self::delegation::{Delegation, DelegationError};
 pub use self::proposals::Proposals;
+use crate::tool_server::{answer, describe, introduce};
 
 /// Tools that belong together.
 #[async_trait]
@@ -74,14 +74,14 @@ pub fn arguments<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolError> 
 pub struct Server(Handler);
 
 struct Handler {
-    identity: Implementation,
+    info: ServerConfig,
     toolsets: Vec<Box<dyn Toolset>>,
 }
 
 impl Server {
     /// A server that introduces itself with this name and version.
     pub fn new(name: &str, version: &str) -> Self {
-        Self(Handler { identity: Implementation::new(name, version), toolsets: Vec::new() })
+        Self(Handler { info: introduce(name, version), toolsets: Vec::new() })
     }
 
     /// Adds tools.
@@ -107,13 +107,13 @@ impl Server {
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Server").field("name", &self.0.identity.name).finish_non_exhaustive()
+        f.debug_struct("Server").field("name", &self.0.info.server_info.name).finish_non_exhaustive()
     }
 }
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(self.identity.clone())
+        self.info.clone()
     }
 
     async fn list_tools(
@@ -122,8 +122,7 @@ impl ServerHandler for Handler {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let tools = self.toolsets.iter().flat_map(|toolset| toolset.tools()).map(|tool| {
-            let schema = tool.input_schema.as_object().cloned().unwrap_or_default();
-            rmcp::model::Tool::new(tool.name, tool.description, schema)
+            describe(tool.name, tool.description, &tool.input_schema)
                 .annotate(ToolAnnotations::new().read_only(tool.read_only))
         });
         Ok(ListToolsResult::with_all_items(tools.collect()))
@@ -140,11 +139,6 @@ impl ServerHandler for Handler {
             toolset.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{name}` here"), None))?;
         let call = toolset.call(name, Value::Object(request.arguments.unwrap_or_default()));
         let result = context.ct.run_until_cancelled(call).await.unwrap_or_else(|| Err("the call was cancelled".into()));
-        let result = match result {
-            Ok(Value::String(text)) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Ok(value) => CallToolResult::structured(value),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("Error: {error}"))]),
-        };
-        Ok(result.into())
+        Ok(answer(result.map_err(|error| format!("Error: {error}"))).into())
     }
 }

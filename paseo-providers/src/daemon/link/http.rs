@@ -133,7 +133,7 @@ async fn is_enrolled(link: &Link, daemon: &str, headers: &HeaderMap) -> Result<b
 
 /// A daemon always sends its secret, so a missing one is the fault of a proxy.
 fn bearer(headers: &HeaderMap) -> Result<&str, Refused> {
-    crate::hub::bearer(headers).ok_or(Refused(StatusCode::BAD_REQUEST, "authorization_missing"))
+    crate::bearer::bearer(headers).ok_or(Refused(StatusCode::BAD_REQUEST, "authorization_missing"))
 }
 
 /// The origin that the daemon dialled: it refuses any other, and allows plain HTTP only on loopback.

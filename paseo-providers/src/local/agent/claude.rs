@@ -11,7 +11,9 @@ use serde_json::{Map, Value, json};
 
 use super::conversation::{Conversation, Progress, converse};
 use super::wire::Wire;
-use super::{Context, HUB_TOOLS, Provider, check_tools, count, items, options, refusal, strings, text, unknown};
+use super::{
+    Context, HUB_TOOLS, Provider, access_with, check_tools, count, items, options, refusal, strings, text, unknown,
+};
 use crate::git::Variables;
 use crate::local::environment::value;
 use crate::local::lock::Access;
@@ -124,9 +126,7 @@ impl Claude {
 #[async_trait]
 impl Provider for Claude {
     fn access(&self) -> Access {
-        let only_reads =
-            self.tools.as_ref().is_some_and(|tools| tools.iter().all(|tool| READING.contains(&tool.as_str())));
-        if only_reads { Access::Read } else { Access::Write }
+        access_with(self.tools.as_deref(), &READING)
     }
 
     fn login(&self, host: &Variables) -> Vec<&'static str> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::acp::{Profile, Session, Tokens};
 use super::conversation::converse;
-use super::{Context, HUB_TOOLS, Provider, check_tools, options, refusal, strings, unknown};
+use super::{Context, HUB_TOOLS, Provider, access_with, check_tools, options, refusal, strings, unknown};
 use crate::git::Variables;
 use crate::local::lock::Access;
 
@@ -102,9 +102,7 @@ fn names_in(text: &str) -> impl Iterator<Item = &str> {
 #[async_trait]
 impl Provider for Gemini {
     fn access(&self) -> Access {
-        let only_reads =
-            self.tools.as_ref().is_some_and(|tools| tools.iter().all(|tool| READING.contains(&tool.as_str())));
-        if only_reads { Access::Read } else { Access::Write }
+        access_with(self.tools.as_deref(), READING)
     }
 
     fn login(&self, _: &Variables) -> Vec<&'static str> {

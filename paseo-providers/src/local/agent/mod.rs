@@ -188,6 +188,12 @@ fn check_tools(launch: &Launch, what: &str, known: &[&str]) -> Result<(), Failur
     stranger.map_or(Ok(()), |tool| Err(unknown(&launch.agent, what, tool, known)))
 }
 
+/// What an agent that has only `tools`, or else all of its own, may do to its checkout.
+fn access_with(tools: Option<&[String]>, reading: &[&str]) -> Access {
+    let only_reads = tools.is_some_and(|tools| tools.iter().all(|tool| reading.contains(&tool.as_str())));
+    if only_reads { Access::Read } else { Access::Write }
+}
+
 fn options<T: DeserializeOwned>(agent: &Agent) -> Result<T, Failure> {
     serde_json::from_value(agent.options.clone().into())
         .map_err(|error| refusal(agent, format!("in `options`: {error}")))
