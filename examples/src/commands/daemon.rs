@@ -29,8 +29,10 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List them, and whether each is connected
+    #[command(after_help = "Examples:\n  paseo-flow daemon list --json")]
     List,
     /// Stop a daemon's agents, and make it forget this hub
+    #[command(after_help = "Examples:\n  paseo-flow daemon revoke my-laptop")]
     Revoke {
         /// Its name or id
         daemon: String,

@@ -130,16 +130,39 @@ impl Command {
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
+    use clap::error::ErrorKind;
 
     use super::*;
 
-    #[test]
-    fn every_listed_command_has_examples() {
-        let cli = Cli::command();
-        cli.clone().debug_assert();
-        for command in cli.get_subcommands().filter(|command| !command.is_hide_set()) {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(help.contains(&format!("paseo-flow {}", command.get_name())), "{}", command.get_name());
+    /// The arguments of each `paseo-flow` in a line of shell.
+    fn invocations(line: &str) -> Vec<Vec<String>> {
+        let line = line.split_once("=$(").map_or(line, |(_, inner)| inner.trim_end_matches(')'));
+        let words = shlex::split(line).expect(line);
+        let programs = words.split(|word| ["|", ">", "--"].contains(&word.as_str()));
+        programs.filter(|words| words[0] == "paseo-flow").map(<[_]>::to_vec).collect()
+    }
+
+    /// `path` is how `command` is called, from the program's name on.
+    fn assert_examples(command: &clap::Command, path: &[&str]) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", "");
+        let lines = help.lines().skip_while(|line| *line != "Examples:").skip(1).take_while(|line| !line.is_empty());
+        let examples: Vec<_> = lines.flat_map(invocations).collect();
+        let is_its_own = |words: &Vec<String>| words.get(..path.len()).is_some_and(|start| start == path);
+        assert!(examples.iter().any(is_its_own), "{path:?} has no example");
+        for words in examples {
+            match Cli::command().try_get_matches_from(&words) {
+                Err(error) if error.kind() != ErrorKind::DisplayHelp => panic!("{words:?}: {error}"),
+                _ => {}
+            }
         }
+        for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
+            assert_examples(inner, &[path, &[inner.get_name()]].concat());
+        }
+    }
+
+    #[test]
+    fn every_listed_command_has_examples_that_parse() {
+        Cli::command().debug_assert();
+        assert_examples(&Cli::command(), &["paseo-flow"]);
     }
 }

@@ -28,6 +28,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Start a subagent and print its id
+    #[command(after_help = "Examples:\n  paseo-flow subagent run \"Where are errors swallowed?\" --role scout")]
     Run {
         /// Its task; - is standard input
         #[arg(required = true)]
@@ -49,12 +50,14 @@ enum Action {
         thinking: Option<String>,
     },
     /// List your subagents
+    #[command(after_help = "Examples:\n  paseo-flow subagent list --include-finished")]
     List {
         /// Also those that are archived
         #[arg(long)]
         include_finished: bool,
     },
     /// Print a subagent's transcript
+    #[command(after_help = "Examples:\n  paseo-flow subagent read \"$ID\" --wait --limit 20")]
     Read {
         /// Its id
         id: String,
@@ -68,6 +71,7 @@ enum Action {
         timeout: Timeout,
     },
     /// Wait for subagents and print their final messages
+    #[command(after_help = "Examples:\n  paseo-flow subagent wait --mode any --timeout 10m")]
     Wait {
         /// Their ids [default: all of yours]
         ids: Vec<String>,
@@ -78,6 +82,7 @@ enum Action {
         timeout: Timeout,
     },
     /// End a subagent's turn, or archive it
+    #[command(after_help = "Examples:\n  paseo-flow subagent stop \"$ID\" --mode terminate")]
     Stop {
         /// Its id
         id: String,
@@ -86,6 +91,7 @@ enum Action {
         mode: String,
     },
     /// List the daemon's agent profiles
+    #[command(after_help = "Examples:\n  paseo-flow subagent presets --json")]
     Presets,
 }
 

@@ -28,6 +28,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a token and print it. It cannot be shown again
+    #[command(after_help = "Examples:\n  paseo-flow token create deploy-bot\n  paseo-flow token create lead --link")]
     Create {
         /// Who acts when it is used, as roles and from_users name them
         person: String,
@@ -39,8 +40,10 @@ enum Action {
         link: bool,
     },
     /// List tokens, unused links and browser sessions
+    #[command(after_help = "Examples:\n  paseo-flow token list --json")]
     List,
     /// Revoke one token, or all of a person's
+    #[command(after_help = "Examples:\n  paseo-flow token revoke --person deploy-bot")]
     Revoke {
         /// Its id, as `token list` shows it
         #[arg(required_unless_present = "person", conflicts_with = "person")]
