@@ -128,6 +128,7 @@ pub(super) struct Standing {
     /// The file of each workflow.
     pub(super) files: HashMap<String, String>,
     pub(super) problems: Vec<Finding>,
+    sources: Sources,
 }
 
 impl Project {
@@ -176,7 +177,8 @@ impl Project {
     }
 
     fn load_and(&self, apply: impl FnOnce(&Plan)) -> Result<Plan, LoadError> {
-        let verdict = self.judge(&self.sources());
+        let sources = self.sources();
+        let verdict = self.judge(&sources);
         let problems: Vec<_> = verdict.errors().cloned().collect();
         let Verdict { plan: Some(plan), layout, files, findings } = verdict else {
             self.standing.send_modify(|standing| Arc::make_mut(standing).problems.clone_from(&problems));
@@ -186,7 +188,7 @@ impl Project {
             tracing::warn!(file, line, code, "{message}");
         }
         apply(&plan);
-        self.standing.send_replace(Arc::new(Standing { layout, files, problems }));
+        self.standing.send_replace(Arc::new(Standing { layout, files, problems, sources }));
         Ok(plan)
     }
 

@@ -37,6 +37,10 @@ impl Project {
         // `git` can replace `.paseo/` itself.
         watcher.watch(&self.dir, RecursiveMode::NonRecursive).map_err(io::Error::other)?;
         arm(&mut watcher, &root)?;
+        // No event tells of an edit that was made while the engine was starting.
+        if !self.sources().iter().eq(self.standing().sources.iter()) {
+            changed.notify_one();
+        }
 
         let (project, engine) = (self.clone(), engine.clone());
         tokio::spawn(async move {

@@ -87,6 +87,18 @@ async fn an_edit_may_not_break_another_file_but_broken_files_are_mended_one_by_o
     assert_eq!(admin.get("workflows").await.is(200)["problems"], json!([]));
 }
 
+#[tokio::test]
+async fn an_edit_between_loading_and_watching_comes_into_force() {
+    let server = Server::new().await;
+    let project = Project::new(server.dir.path());
+    let engine = Engine::builder(project.load().unwrap(), MemoryStore::new()).start().await.unwrap();
+    let changed = engine.plan_changed();
+    server.write(PATH, &DEPLOY.replace("name: deploy", "name: release"));
+    project.watch(&engine).unwrap();
+    tokio::time::timeout(std::time::Duration::from_secs(60), changed).await.unwrap();
+    assert!(engine.plan().workflow("release").is_some());
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn nothing_but_the_projects_own_files_is_read_or_written() {
