@@ -1,9 +1,12 @@
 //! What the contract leaves out: agents that are just programs, slots, and each protocol's corners.
 
 use std::num::NonZeroUsize;
+use std::sync::OnceLock;
+use std::time::Instant;
 
-use paseo_engine::StepStatus;
+use futures::StreamExt;
 use paseo_engine::testing::runner::{Move, Script};
+use paseo_engine::{Activity, StepStatus, Time, Update};
 
 use super::*;
 
@@ -122,23 +125,42 @@ async fn what_claude_spends_in_a_turn_that_never_ends_counts_against_its_budget(
     assert!(read(site.root.join("heard")).contains("get_usage"));
 }
 
+/// Stands still until it is started, so that a slow launch uses up none of a step's time.
+#[derive(Default)]
+struct Stopwatch(OnceLock<Instant>);
+
+impl Clock for Stopwatch {
+    fn now(&self) -> Time {
+        Time::from_millis(1_800_000_000_000) + self.0.get().map(Instant::elapsed).unwrap_or_default()
+    }
+}
+
 #[tokio::test]
-async fn a_long_tool_call_is_not_idleness_and_retry_notices_are_not_work() {
-    let site = Site::new();
-    let step = with(agent_step(json!({ "provider": "claude" })), json!({ "idle_timeout": "3s", "max_runtime": "6s" }));
+async fn a_long_tool_call_is_not_idleness() {
+    let (mut site, stopwatch) = (Site::new(), Arc::new(Stopwatch::default()));
+    site.clock = stopwatch.clone();
+    let step = with(agent_step(json!({ "provider": "claude" })), json!({ "idle_timeout": "1s", "max_runtime": "3s" }));
     let call =
         json!({ "type": "assistant", "message": { "content": [{ "type": "tool_use", "id": "1", "name": "Task" }] } });
     replay(&site, "claude", &[claude_init(), call]);
-    let other = Site::new();
-    other.install(
+    let engine = site.engine_with(site.local(), json!([step])).await;
+    let updates = engine.subscribe();
+    let run = engine.start(Start::new("test", "")).await.unwrap();
+    let called = updates.any(async |update| matches!(update, Update::Activity { activity: Activity::Tool(_), .. }));
+    assert!(tokio::time::timeout(Duration::from_secs(120), called).await.unwrap());
+    stopwatch.0.set(Instant::now()).unwrap();
+    assert_eq!(engine.wait(run).await.unwrap().steps[0].reason.as_deref(), Some("step_hard_timeout"));
+}
+
+#[tokio::test]
+async fn retry_notices_are_not_work() {
+    let site = Site::new();
+    site.install(
         "claude",
         r#"while sleep 0.1; do echo '{"type":"system","subtype":"api_retry","error_status":500}'; done"#,
     );
-    let (busy, retrying) = tokio::join!(site.step(step.clone()), other.step(step));
-    assert_eq!(
-        (busy.reason.as_deref(), retrying.reason.as_deref()),
-        (Some("step_hard_timeout"), Some("step_idle_timeout"))
-    );
+    let step = with(agent_step(json!({ "provider": "claude" })), json!({ "idle_timeout": "3s", "max_runtime": "1m" }));
+    assert_eq!(site.step(step).await.reason.as_deref(), Some("step_idle_timeout"));
 }
 
 #[tokio::test]

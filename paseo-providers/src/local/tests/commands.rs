@@ -114,14 +114,15 @@ async fn the_hosts_secrets_stay_with_the_host() {
     assert!(has(command, "STEP_TOKEN") && !has(command, "OPENAI_API_KEY") && has(agent, "OPENAI_API_KEY"));
 }
 
-/// Starts children that are ever harder to find, and lists them in `$ROOT/pids`.
+/// Starts children that are ever harder to find, and lists them in `$ROOT/pids` once each is in hiding. Its input
+/// closes only after the host has marked it.
 #[cfg(target_os = "linux")]
 const BROOD: &str = r#"
+    cat >/dev/null
     sleep 600 & a=$!
     setsid sleep 600 & b=$!
-    c=$(setsid sh -c 'trap "" TERM; exec sleep 600' >/dev/null 2>&1 & echo $!)
-    sleep 0.5
-    d=$(env -i "$ROOT/bin/setsid" "$ROOT/bin/sleep" 600 >/dev/null 2>&1 & echo $!)
+    c=$(setsid sh -c 'trap "" TERM; echo $$; exec sleep 600 >/dev/null' 2>/dev/null &)
+    d=$(env -i "$ROOT/bin/setsid" "$ROOT/bin/sh" -c 'echo $$; exec "$0" 600 >/dev/null' "$ROOT/bin/sleep" 2>/dev/null &)
     echo $$ $a $b $c $d > "$ROOT/pids"
 "#;
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use paseo_config::Plan;
 use paseo_engine::store::{MemoryStore, Store};
-use paseo_engine::{Builder, Engine, ExecutionId, RunId, RunStatus, RunView, Start, StepView};
+use paseo_engine::{Builder, Clock, Engine, ExecutionId, RunId, RunStatus, RunView, Start, StepView, SystemClock};
 use serde_json::{Value, json};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 use tempfile::TempDir;
@@ -35,6 +35,7 @@ pub(crate) struct Site {
     pub(crate) env: Variables,
     pub(crate) environment: Value,
     pub(crate) store: Arc<MemoryStore>,
+    clock: Arc<dyn Clock>,
     _dir: TempDir,
 }
 
@@ -60,6 +61,7 @@ impl Site {
             env,
             environment,
             store: Arc::new(MemoryStore::new()),
+            clock: Arc::new(SystemClock),
             _dir: dir,
         }
     }
@@ -111,6 +113,7 @@ impl Site {
         let plan = Plan::from_files(files).unwrap_or_else(|problems| panic!("{problems}"));
         let builder =
             Builder::new(plan, Arc::clone(&self.store) as Arc<dyn Store>).runner(local.clone()).machine(local);
+        let builder = builder.clock(Arc::clone(&self.clock));
         builder.action(GitPush::NAME, GitPush::with_environment(self.env.clone())).start().await.unwrap()
     }
 
