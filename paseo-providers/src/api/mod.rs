@@ -3,16 +3,22 @@
 //! Every call needs a token, and each token is a person. `/api/openapi.json` describes the routes.
 //!
 //! ```
-//! use paseo_engine::Engine;
+//! use paseo_engine::store::MemoryStore;
+//! use paseo_engine::{Engine, Plan};
 //! use paseo_providers::api::{Api, TokenKind, Tokens};
+//! use secrecy::ExposeSecret;
 //!
-//! async fn serve(engine: Engine) -> Result<(), Box<dyn std::error::Error>> {
-//!     let tokens = Tokens::new(engine.store().clone());
-//!     let issued = tokens.issue("deploy-bot", false, TokenKind::Api, engine.now()).await?;
-//!     // Hand `issued.secret` over now: only its hash is kept.
-//!     let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
-//!     Ok(axum::serve(listener, Api::new(engine).router()).await?)
-//! }
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let engine = Engine::builder(Plan::default(), MemoryStore::new()).start().await?;
+//! // Hand the secret over now: only its hash is kept.
+//! let issued = Tokens::new(engine.store().clone()).issue("deploy-bot", false, TokenKind::Api, engine.now()).await?;
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+//! let runs = format!("http://{}/api/v1/runs", listener.local_addr()?);
+//! tokio::spawn(axum::serve(listener, Api::new(engine).router()).into_future());
+//!
+//! let client = reqwest::Client::builder().no_proxy().build()?;
+//! assert_eq!(client.get(runs).bearer_auth(issued.secret.expose_secret()).send().await?.status(), 200);
+//! # Ok(()) }
 //! ```
 
 mod access;
@@ -52,7 +58,7 @@ pub use self::tokens::{IssueError, Issued, Token, TokenKind, Tokens};
 use crate::bearer::bearer;
 
 /// The largest body of a request, in bytes. A larger one gets 413.
-pub const BODY_LIMIT: usize = 4 << 20;
+const BODY_LIMIT: usize = 4 << 20;
 
 const REQUEST_ID: &str = "x-request-id";
 

@@ -170,11 +170,7 @@ impl Tokens {
     }
 
     /// The token with this secret, if it may call the API. A token in steady use costs four reads a second.
-    ///
-    /// # Errors
-    ///
-    /// If the store fails.
-    pub async fn verify(&self, secret: &str, now: Time) -> Result<Option<Arc<Token>>, StoreError> {
+    pub(super) async fn verify(&self, secret: &str, now: Time) -> Result<Option<Arc<Token>>, StoreError> {
         if !is_well_formed(secret) {
             return Ok(None);
         }

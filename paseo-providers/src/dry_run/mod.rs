@@ -4,15 +4,23 @@
 //! comes out is the route taken, with every prompt as it would have been sent.
 //!
 //! ```
-//! # use paseo_config::Plan;
-//! # use paseo_engine::{People, RunStatus, Start};
-//! # use paseo_providers::dry_run::DryRun;
-//! # async fn rehearse(plan: Plan) -> Result<(), Box<dyn std::error::Error>> {
-//! let outputs = serde_json::from_str(r#"{"classify": {"kind": "code"}}"#)?;
-//! let dry_run = DryRun::new(plan, "help", outputs)?;
+//! use paseo_engine::{People, Plan, Start};
+//! use paseo_providers::dry_run::DryRun;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let hub = "{environments: {here: {kind: local}}, agents: {coder: {provider: codex}}}";
+//! let workflow = "
+//! name: fix
+//! defaults: {environment: here, agent: coder}
+//! steps:
+//!   - {id: find, prompt: 'Find the cause.'}
+//!   - {id: mend, prompt: 'Mend this: ${{ steps.find.text }}'}
+//! ";
+//! let plan = Plan::from_files([(".paseo/hub.yml", hub), (".paseo/workflows/fix.yml", workflow)])?;
+//! let dry_run = DryRun::new(plan, "fix", serde_json::from_str(r#"{"find": "a race"}"#)?)?;
 //! let engine = dry_run.engine(People::default()).await?;
-//! let run = dry_run.run(&engine, Start::new("help", "where is the parser?")).await?;
-//! assert_eq!(run.status, RunStatus::Succeeded);
+//! let run = dry_run.run(&engine, Start::new("fix", "")).await?;
+//! assert_eq!(run.steps[1].prompt.as_deref(), Some("Mend this: a race"));
 //! # Ok(()) }
 //! ```
 

@@ -1,12 +1,18 @@
 //! Agents, commands and git checkouts on the host's own machine.
 //!
-//! ```no_run
-//! # async fn host(plan: paseo_config::Plan, store: impl paseo_engine::store::Store) -> Result<(), paseo_engine::Error> {
-//! use paseo_engine::Engine;
+//! ```
+//! use paseo_engine::store::MemoryStore;
+//! use paseo_engine::{Engine, Plan, RunStatus, Start};
 //! use paseo_providers::local::Local;
 //!
-//! let local = Local::new("/srv/project", "/var/lib/paseo-flow");
-//! let engine = Engine::builder(plan, store).runner(local.clone()).machine(local).start().await?;
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let workflow = "{name: greet, steps: [{id: say, kind: command, environment: here, run: [echo, Hello]}]}";
+//! let hub = "environments: {here: {kind: local}}";
+//! let plan = Plan::from_files([(".paseo/hub.yml", hub), (".paseo/workflows/greet.yml", workflow)])?;
+//! let state = tempfile::tempdir()?;
+//! let local = Local::new(".", &state);
+//! let engine = Engine::builder(plan, MemoryStore::new()).runner(local.clone()).machine(local).start().await?;
+//! assert_eq!(engine.run(Start::new("greet", "")).await?.status, RunStatus::Succeeded);
 //! # Ok(()) }
 //! ```
 
@@ -37,8 +43,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use paseo_config::Agent;
 use paseo_engine::{
-    AgentExit, AgentRunner, Command, CommandOutput, Ending, Execution, ExecutionId, Failure, Launch, Machine, Metering,
-    Place, Snapshot,
+    AgentExit, AgentRunner, Command, CommandOutput, Ending, Execution, Failure, Launch, Machine, Metering, Place,
+    Snapshot,
 };
 use tokio::sync::Semaphore;
 
@@ -50,6 +56,8 @@ use self::server::Servers;
 use self::tree::Tree;
 pub use self::worktree::Kept;
 use crate::git::GitError;
+
+const DEFAULT_MAX_AGENTS: usize = 16;
 
 /// Runs agents and commands on this machine. Clones share one limit on agents and one hub server.
 ///
@@ -66,9 +74,6 @@ pub struct Local {
 }
 
 impl Local {
-    /// How many agents work at once, unless [`max_agents`](Self::max_agents) says otherwise.
-    pub const DEFAULT_MAX_AGENTS: usize = 16;
-
     /// For the project in the folder `project`. Worktrees, large output and chat histories go in `state`, which is
     /// made when it is first needed and belongs outside the checkout.
     pub fn new(project: impl AsRef<Path>, state: impl AsRef<Path>) -> Self {
@@ -78,13 +83,13 @@ impl Local {
             state: absolute(state.as_ref()),
             inheritance: Arc::new(Inheritance::new(std::env::vars_os().collect())),
             programs: Arc::default(),
-            slots: Arc::new(Semaphore::new(Self::DEFAULT_MAX_AGENTS)),
+            slots: Arc::new(Semaphore::new(DEFAULT_MAX_AGENTS)),
             locks: Arc::default(),
             servers: Arc::default(),
         }
     }
 
-    /// The most agents that work at once. The others wait their turn, visibly. Commands are not counted.
+    /// The most agents that work at once: 16 by default. The others wait their turn, visibly. Commands are not counted.
     #[must_use]
     pub fn max_agents(mut self, most: NonZeroUsize) -> Self {
         self.slots = Arc::new(Semaphore::new(most.get().min(Semaphore::MAX_PERMITS)));
@@ -122,19 +127,6 @@ impl Local {
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
         Arc::make_mut(&mut self.inheritance).host = variables.collect();
         self
-    }
-
-    /// Removes what the state folder has of these executions, which must be over: large output and chat histories.
-    ///
-    /// # Errors
-    ///
-    /// If a file cannot be removed.
-    pub async fn remove_files(&self, executions: impl IntoIterator<Item = ExecutionId>) -> std::io::Result<()> {
-        let dirs: Vec<_> = executions.into_iter().map(|id| self.state.join(capture::folder_of(id))).collect();
-        for dir in dirs.iter().filter(|dir| dir.exists()) {
-            tokio::fs::remove_dir_all(dir).await?;
-        }
-        Ok(())
     }
 
     /// A folder of the state, which only this user can enter.

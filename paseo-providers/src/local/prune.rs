@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use paseo_engine::store::RunQuery;
 use paseo_engine::{Engine, Error, ExecutionId, Time};
 
+use super::capture::folder_of;
 use super::{Kept, Local};
 
 /// What [`Local::prune`] did.
@@ -58,8 +59,9 @@ impl Belongings {
 }
 
 impl Local {
-    /// [Deletes the runs](Engine::prune) that ended before `before`, then their [files](Self::remove_files) and their
-    /// [clean worktrees](Self::remove_worktrees). A worktree that a remaining run shares is not touched.
+    /// [Deletes the runs](Engine::prune) that ended before `before`, then their large output, chat histories and
+    /// worktrees. A worktree stays if a remaining run shares it, or if it is in use, has uncommitted work or cannot be
+    /// examined. Branches always stay. Files that git ignores do not.
     ///
     /// # Errors
     ///
@@ -75,5 +77,14 @@ impl Local {
         let kept = self.remove_worktrees(had.checkouts.difference(&needed.checkouts)).await;
         self.remove_files(had.executions.difference(&needed.executions).copied()).await?;
         Ok(Pruned { runs, kept })
+    }
+
+    /// Removes what the state folder has of these executions, which must be over: large output and chat histories.
+    pub(super) async fn remove_files(&self, executions: impl IntoIterator<Item = ExecutionId>) -> std::io::Result<()> {
+        let dirs: Vec<_> = executions.into_iter().map(|id| self.state.join(folder_of(id))).collect();
+        for dir in dirs.iter().filter(|dir| dir.exists()) {
+            tokio::fs::remove_dir_all(dir).await?;
+        }
+        Ok(())
     }
 }

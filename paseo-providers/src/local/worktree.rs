@@ -14,7 +14,7 @@ use super::workplace::Notes;
 use super::{Local, cannot, snapshot};
 use crate::git::{Git, GitError};
 
-/// A worktree that [`Local::remove_worktrees`] left in place.
+/// A worktree that [`Local::prune`] left in place.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Kept {
@@ -168,9 +168,8 @@ impl Local {
         Ok(record)
     }
 
-    /// Removes the worktrees of these [checkouts](Place::checkout), and returns those that it left: any that is in
-    /// use, has uncommitted work, or cannot be examined. Branches always stay. Files that git ignores do not.
-    pub async fn remove_worktrees(&self, checkouts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Kept> {
+    /// Removes the worktrees of these [checkouts](Place::checkout) that have nothing to lose, and returns the rest.
+    pub(super) async fn remove_worktrees(&self, checkouts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Kept> {
         let checkouts: BTreeSet<String> = checkouts.into_iter().map(|name| name.as_ref().to_owned()).collect();
         let mut kept = Vec::new();
         for checkout in checkouts {

@@ -61,12 +61,7 @@ pub struct Tool {
     pub read_only: bool,
 }
 
-/// Reads a tool's arguments.
-///
-/// # Errors
-///
-/// If they do not fit `T`.
-pub fn arguments<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolError> {
+fn arguments<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolError> {
     serde_json::from_value(arguments).map_err(|error| format!("invalid arguments: {error}").into())
 }
 
