@@ -6,10 +6,10 @@ use paseo_config::{FailureClass, StepKind};
 use serde_json::{Map, Value};
 
 use super::journal::{
-    Again, Author, End, Entry, Header, JobId, Report, SlotRef, StepRef, Tell, Verdict, Why, Work, read_header,
+    Again, Author, End, Entry, Header, JobId, Report, SlotRef, StepRef, Tell, Why, Work, read_header,
 };
 use super::ledger::priced;
-use super::state::{Frame, Job, News, Node, Request, Run, Slot, SlotState, Visit};
+use super::state::{Frame, Job, News, Node, Run, Slot, SlotState, Visit};
 use crate::status::{RunStatus, StepStatus};
 
 impl Run {
@@ -76,25 +76,7 @@ impl Run {
             Entry::Again(slot, again) => self.again(slot, again),
             Entry::Held(slot, hold) => self.set_slot(slot, SlotState::Held(Box::new(hold))),
             Entry::Resumed(slot) => self.set_slot(slot, SlotState::Ready),
-            Entry::Asked(slot, ask) => {
-                self.close_request(slot, Verdict::Withdrawn);
-                let request = self.requests.len() as u32;
-                self.set_slot(slot, SlotState::Asking { request, due: ask.due });
-                let state = self.slot_mut(slot);
-                state.attempt += u32::from(ask.failure.is_none());
-                state.request = Some(request);
-                let asked_at = self.updated_at;
-                self.requests.push(Request {
-                    slot,
-                    ask: *ask,
-                    asked_at,
-                    votes: Vec::new(),
-                    escalated: false,
-                    verdict: None,
-                });
-                self.news.push(News::Request(request));
-                self.tell(Tell::Asked(request));
-            }
+            Entry::Asked(slot, ask) => self.open_request(slot, *ask),
             Entry::Voted(slot, vote) => self.change_request(slot, |request| request.votes.push(vote)),
             Entry::Escalated(slot, due) => {
                 self.change_request(slot, |request| (request.escalated, request.ask.due) = (true, Some(due)));
@@ -143,17 +125,14 @@ impl Run {
         }
     }
 
-    fn tell(&mut self, notice: Tell) {
+    pub(super) fn tell(&mut self, notice: Tell) {
         if self.origin.reply_to.is_some() {
             self.notices.waiting.push_back(notice);
         }
     }
 
     pub(super) fn add_frame(&mut self, workflow: usize, caller: Option<SlotRef>, inputs: Map<String, Value>) {
-        let path = caller.map_or_else(String::new, |slot| match self.item_number(slot) {
-            Some(item) => format!("{}[{item}]/", self.name(slot.step())),
-            None => format!("{}/", self.name(slot.step())),
-        });
+        let path = caller.map_or_else(String::new, |slot| self.item_name(slot) + "/");
         let frame = self.frames.len() as u32;
         let definition = &self.program.workflows[workflow];
         let nodes: Vec<_> =
@@ -279,22 +258,6 @@ impl Run {
             Some(time) if sign > 0 => drop(self.timers.insert((time, slot))),
             Some(time) => drop(self.timers.remove(&(time, slot))),
             None => {}
-        }
-    }
-
-    fn change_request(&mut self, slot: SlotRef, change: impl FnOnce(&mut Request)) {
-        if let Some(request) = self.slot(slot).request {
-            change(&mut self.requests[request as usize]);
-            self.news.push(News::Request(request));
-        }
-    }
-
-    pub(super) fn close_request(&mut self, slot: SlotRef, verdict: Verdict) {
-        if let Some(request) =
-            self.slot(slot).request.filter(|&request| self.requests[request as usize].verdict.is_none())
-        {
-            self.change_request(slot, |request| request.verdict = Some(verdict));
-            self.tell(Tell::Answered(request));
         }
     }
 

@@ -2,22 +2,19 @@
 
 use std::sync::Arc;
 
-use paseo_config::{DecisionStep, FailureClass, Senders, StepKind, WriteStep};
+use paseo_config::{DecisionStep, FailureClass, WriteStep};
 use serde_json::json;
 
 use super::journal::{Again, Ask, End, Ending, Entry, JobId, Rewind, SlotRef, StepRef, Verdict, Why, Work};
 use super::launch::render;
+use super::request::Request;
 use super::settle::Fault;
-use super::state::{Request, Run};
+use super::state::Run;
 use super::turn::Turn;
 use crate::adapter::{Place, Snapshot};
 use crate::clock::Time;
-use crate::digest::Digest;
 use crate::error::Refusal;
-use crate::event::provider_of;
-use crate::people::People;
 use crate::status::{Outcome, RunStatus, StepStatus};
-use crate::store::Audience;
 use crate::view::{Ballot, Vote};
 
 const LONGEST_NOTE: usize = 64 * 1024;
@@ -27,7 +24,7 @@ const OUTDATED: &str =
 
 impl Turn<'_> {
     pub(super) fn start_decision(&mut self, slot: SlotRef, step: &DecisionStep) -> Result<(), Fault> {
-        let Some(of) = self.run.checkout_before(slot.step()) else { return self.ask(slot, step, None) };
+        let Some(of) = self.run.lineage_before(slot.step()).checkout() else { return self.ask(slot, step, None) };
         self.open(Work::Snapshot { slot, of });
         Ok(())
     }
@@ -140,7 +137,8 @@ impl Turn<'_> {
             let message = format!("`{}` was not approved in this pass", self.run.step(decision).id);
             return Err(Fault::fatal("not_approved", message));
         };
-        if self.run.digest_of_ask(request.slot, &request.ask, number) != request.ask.digest {
+        let (asked, ask) = (request.slot, request.ask.clone());
+        if self.run.digest_of_ask(asked, &ask, number) != ask.digest {
             self.ask_again(slot, step);
             return Ok(());
         }
@@ -161,44 +159,11 @@ impl Turn<'_> {
 }
 
 impl Run {
-    /// The execution whose checkout a decision is about: the latest on this machine, in a worktree if there is one.
-    fn checkout_before(&self, step: StepRef) -> Option<JobId> {
-        let mut steps = self.ancestors(step);
-        let mut jobs = Vec::new();
-        while let Some(step) = steps.pop() {
-            for slot in &self.node(step).slots {
-                jobs.extend(slot.job);
-                let called = slot.frame.map(|frame| {
-                    (0..self.frames[frame as usize].nodes.len() as u32).map(move |index| StepRef(frame, index))
-                });
-                steps.extend(called.into_iter().flatten());
-            }
-        }
-        let places =
-            jobs.into_iter().filter_map(|job| Some((self.place(job).filter(|place| place.daemon.is_none())?, job)));
-        let rank = |place: &Place| {
-            place.environment.worktree.as_ref().map(|tree| tree.scope != paseo_config::WorktreeScope::Step)
-        };
-        places.max_by_key(|(place, job)| (rank(place), *job)).map(|(_, job)| job)
-    }
-
-    /// The steps before this one, in its own frame and in those that called it.
-    fn ancestors(&self, step: StepRef) -> Vec<StepRef> {
-        let outwards = std::iter::successors(Some(step), |step| Some(self.frames[step.frame()].caller?.step()));
-        let before = |step: StepRef| {
-            self.workflow(step.frame()).ancestors(step.index()).into_iter().map(move |index| step.sibling(index))
-        };
-        outwards.flat_map(before).collect()
-    }
-
     /// Identifies all that request `number` shows. No two requests share one, so an old button cannot answer a new request.
-    fn digest_of_ask(&self, slot: SlotRef, ask: &Ask, number: u32) -> String {
+    fn digest_of_ask(&mut self, slot: SlotRef, ask: &Ask, number: u32) -> String {
         let commit = ask.checkout.as_ref().map_or("", |(_, snapshot)| &snapshot.commit);
         let shown = self.digest_of("request", slot).number(number).bytes(&ask.title).bytes(&ask.body).bytes(commit);
-        let ancestors = self.ancestors(slot.step()).into_iter().map(|step| self.node(step));
-        ancestors
-            .fold(shown, |digest, node| digest.json(&node.outputs).bytes(node.text.as_deref().unwrap_or_default()))
-            .hex()
+        shown.bytes(self.lineage_before(slot.step()).digest).hex()
     }
 
     /// The request by which a decision was approved in its current pass.
@@ -218,122 +183,6 @@ impl Run {
 
     pub(crate) fn run_as(&self, slot: SlotRef) -> Option<&String> {
         self.callers(slot.step().frame()).find_map(|frame| self.program.workflows[frame.workflow].run_as.as_ref())
-    }
-
-    /// The decision step behind a request, unless it asks about a failure.
-    fn decision(&self, request: &Request) -> Option<&DecisionStep> {
-        match &self.step(request.slot.step()).kind {
-            StepKind::Decision(step) if request.ask.failure.is_none() => Some(step),
-            _ => None,
-        }
-    }
-
-    pub(super) fn open_requests(&self) -> impl Iterator<Item = (u32, &Request)> {
-        (0..).zip(&self.requests).filter(|(_, request)| request.verdict.is_none())
-    }
-
-    fn request_for(&self, ballot: &Ballot) -> Result<u32, Refusal> {
-        let named = |(_, request): &(u32, &Request)| self.request_name(request) == ballot.step;
-        match self.open_requests().find(named) {
-            Some((_, request)) if ballot.digest.as_ref().is_some_and(|digest| *digest != request.ask.digest) => {
-                Err(Refusal::Stale)
-            }
-            Some((number, _)) => Ok(number),
-            None => Err(match (0..).zip(&self.requests).filter(named).last() {
-                Some((_, request)) if request.verdict == Some(Verdict::Expired) => Refusal::Expired,
-                _ if self.status().has_ended() => Refusal::Ended(self.status()),
-                _ => Refusal::NotAsking {
-                    step: ballot.step.clone(),
-                    open: self.open_requests().map(|(_, request)| self.request_name(request)).collect(),
-                },
-            }),
-        }
-    }
-
-    /// The digest that a ballot would answer, and the place to look at before it counts as an approval.
-    pub(crate) fn ballot_target(&self, ballot: &Ballot) -> Option<(String, Option<Place>)> {
-        let ask = &self.requests[self.request_for(ballot).ok()? as usize].ask;
-        Some((ask.digest.clone(), ask.checkout.as_ref().and_then(|(of, _)| self.place(*of))))
-    }
-
-    pub(super) fn request_name(&self, request: &Request) -> String {
-        let name = self.name(request.slot.step());
-        self.item_number(request.slot).map_or(name.clone(), |item| format!("{name}[{item}]"))
-    }
-
-    pub(super) fn quorum(&self, request: &Request) -> u32 {
-        self.decision(request).map_or(1, |step| step.approvals)
-    }
-
-    pub(super) fn outcomes(&self, request: &Request) -> Vec<Outcome> {
-        let rewinds = self.decision(request).is_some_and(|step| step.rewind.is_some());
-        let all = [Outcome::Approve, Outcome::RequestChanges, Outcome::Reject, Outcome::Cancel];
-        all.into_iter().filter(|outcome| rewinds || *outcome != Outcome::RequestChanges).collect()
-    }
-
-    /// Who may vote, as the workflow names them.
-    pub(super) fn voters(&self, request: &Request) -> Vec<String> {
-        let role =
-            |name: &String| self.workflow(request.slot.step().frame()).roles.get(name).cloned().unwrap_or_default();
-        let mut voters = match (&request.ask.role, &self.program.root().filters.from_users) {
-            (Some(name), _) => role(name),
-            (None, Senders::Listed(senders)) if !senders.is_empty() => senders.clone(),
-            // Only a requester whom the host vouched for, never a stranger whom `*` let in.
-            (None, _) => self.origin.requester.iter().filter(|_| self.origin.event.is_none()).cloned().collect(),
-        };
-        if let Some(second) =
-            self.decision(request).and_then(|step| step.escalate_to.as_ref()).filter(|_| request.escalated)
-        {
-            voters.extend(role(second));
-        }
-        voters
-    }
-
-    /// Whose ids the voters' names may be. A run by hand has no provider, but its workflow's `from_users` still do.
-    fn provider(&self) -> &str {
-        self.origin.event.as_ref().or(self.program.root().on.first()).map_or("", |event| provider_of(event))
-    }
-
-    /// The requester, if they may not vote.
-    fn barred(&self, request: &Request) -> Option<&String> {
-        self.origin.requester.as_ref().filter(|_| self.decision(request).is_some_and(|step| !step.allow_requester))
-    }
-
-    /// A hash of everything that [`check_voter`](Self::check_voter) reads of the open requests.
-    pub(crate) fn audience(&self) -> Option<Audience> {
-        (self.counts.asking > 0).then(|| {
-            let digest =
-                self.open_requests().fold(Digest::new("audience").bytes(self.provider()), |digest, (_, request)| {
-                    let voted: Vec<_> = request.votes.iter().map(|vote| &vote.person).collect();
-                    digest.json(&(self.voters(request), self.barred(request), voted))
-                });
-            Audience(i128::from_le_bytes(digest.finish()) as i64)
-        })
-    }
-
-    /// The person behind `name`, if they may cast this vote.
-    pub(super) fn check_voter<'a>(
-        &self,
-        request: &Request,
-        people: &'a People,
-        name: &'a str,
-        outcome: Outcome,
-    ) -> Result<&'a str, Refusal> {
-        let provider = self.provider();
-        let person = people.resolve_from(provider, name);
-        let is_them = |other: &String| people.resolve_from(provider, other).to_lowercase() == person.to_lowercase();
-        let voters = self.voters(request);
-        if people.is_account(person) {
-            Err(Refusal::ServiceAccount(person.to_owned()))
-        } else if !voters.iter().any(is_them) {
-            Err(Refusal::NotAVoter { person: person.to_owned(), voters })
-        } else if self.barred(request).is_some_and(is_them) {
-            Err(Refusal::Requester(person.to_owned()))
-        } else if outcome == Outcome::Approve && request.votes.iter().any(|vote| is_them(&vote.person)) {
-            Err(Refusal::AlreadyVoted(person.to_owned()))
-        } else {
-            Ok(person)
-        }
     }
 
     /// What a request that has just been decided leads to.

@@ -179,7 +179,7 @@ impl Run {
         RequestView {
             run: self.id,
             workflow: self.program.root().name.clone(),
-            step: self.request_name(request),
+            step: self.item_name(request.slot),
             number,
             title: request.ask.title.clone(),
             body: request.ask.body.clone(),

@@ -37,13 +37,12 @@ impl Run {
     }
 
     pub(super) fn stop_frame(&mut self, frame: u32, end: &End) {
-        for index in 0..self.frames[frame as usize].nodes.len() as u32 {
-            self.end_step(StepRef(frame, index), end);
-        }
+        self.steps_of(frame).for_each(|step| self.end_step(step, end));
     }
 
     /// Tells a step's successors, parent and frame that it has ended (1) or no longer has (-1).
     fn count_step(&mut self, step: StepRef, sign: i32) {
+        self.forget_lineage(step);
         let frame = &mut self.frames[step.frame()];
         let workflow = &self.program.workflows[frame.workflow];
         for &next in workflow.successors(step.index()) {

@@ -7,16 +7,17 @@ use std::time::Duration;
 use paseo_config::{AgentStep, Step, StepKind, Workflow};
 use serde_json::{Map, Value};
 
-use super::journal::{Ask, End, Ending, Halt, Hold, JobId, Lock, Origin, SlotRef, StepRef, Tell, Verdict, Why, Work};
+use super::journal::{End, Ending, Halt, Hold, JobId, Lock, Origin, SlotRef, StepRef, Tell, Why, Work};
 use super::ledger::Ledger;
+use super::lineage::Lineage;
 use super::program::Program;
+use super::request::{Asking, Request};
 use crate::adapter::Usage;
 use crate::clock::Time;
 use crate::digest::Digest;
 use crate::id::{ExecutionId, NodeId, RunId};
 use crate::status::RunStatus;
 use crate::store::Summary;
-use crate::view::Vote;
 
 pub(crate) struct Run {
     pub(crate) id: RunId,
@@ -45,6 +46,7 @@ pub(crate) struct Run {
 
     // The rest follows from the above. It is kept so that each change costs the same in a run of any size.
     pub(super) open: BTreeSet<JobId>,
+    pub(super) asking: Asking,
     pub(super) deadlines: BTreeSet<(Duration, JobId)>,
     pub(super) timers: BTreeSet<(Time, SlotRef)>,
     pub(super) counts: Counts,
@@ -146,6 +148,8 @@ pub(super) struct Node {
     pub(super) succeeded: i32,
     /// No item before this one is queued.
     pub(super) cursor: usize,
+    /// Its own, once a later step has needed it.
+    pub(super) lineage: Option<Lineage>,
 }
 
 #[derive(Debug)]
@@ -230,15 +234,6 @@ impl Job {
     }
 }
 
-pub(super) struct Request {
-    pub(super) slot: SlotRef,
-    pub(super) ask: Ask,
-    pub(super) asked_at: Time,
-    pub(super) votes: Vec<Vote>,
-    pub(super) escalated: bool,
-    pub(super) verdict: Option<Verdict>,
-}
-
 impl Run {
     /// A run to which nothing has happened yet.
     pub(crate) fn new(id: RunId, program: Arc<Program>, origin: Arc<Origin>) -> Self {
@@ -260,6 +255,7 @@ impl Run {
             mark: id.created_at(),
             wall_deadline: program.root().limits.wall_clock.map(|limit| id.created_at() + limit),
             open: BTreeSet::new(),
+            asking: Asking::default(),
             deadlines: BTreeSet::new(),
             timers: BTreeSet::new(),
             counts: Counts::default(),
@@ -279,6 +275,10 @@ impl Run {
 
     pub(crate) fn step(&self, step: StepRef) -> &Step {
         &self.workflow(step.frame()).steps[step.index()]
+    }
+
+    pub(super) fn steps_of(&self, frame: u32) -> impl Iterator<Item = StepRef> + use<> {
+        (0..self.frames[frame as usize].nodes.len() as u32).map(move |index| StepRef(frame, index))
     }
 
     pub(crate) fn agent_step(&self, step: StepRef) -> Option<&AgentStep> {
@@ -326,6 +326,15 @@ impl Run {
         [self.frames[step.frame()].path.as_str(), &self.step(step).id].concat()
     }
 
+    /// The [name](Self::name) of its step, and its place in a `for_each` list.
+    pub(super) fn item_name(&self, slot: SlotRef) -> String {
+        let name = self.name(slot.step());
+        match self.item_number(slot) {
+            Some(item) => format!("{name}[{item}]"),
+            None => name,
+        }
+    }
+
     pub(crate) fn item_number(&self, slot: SlotRef) -> Option<u32> {
         self.step(slot.step()).for_each.as_ref().map(|_| slot.2)
     }
@@ -345,6 +354,11 @@ impl Run {
     /// The frame and those that called it, outwards.
     pub(super) fn callers(&self, frame: usize) -> impl Iterator<Item = &Frame> {
         std::iter::successors(Some(&self.frames[frame]), |frame| Some(&self.frames[frame.caller?.step().frame()]))
+    }
+
+    /// The step and the calls that it is inside of, outwards.
+    pub(super) fn calls_around(&self, step: StepRef) -> impl Iterator<Item = StepRef> {
+        std::iter::successors(Some(step), |step| Some(self.frames[step.frame()].caller?.step()))
     }
 
     pub(super) fn worked_at(&self, now: Time) -> Duration {

@@ -198,3 +198,20 @@ async fn an_inbox_finds_its_few_runs_among_many_that_differ_only_in_who_may_vote
     let inbox = host.inbox(Some("mira"), None, 5).await.unwrap();
     assert_eq!(inbox.iter().map(|request| request.run).collect::<Vec<_>>(), [runs[90], runs[45], runs[0]]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_run_that_waits_at_every_step_hears_of_each_vote_wherever_it_is_cast() {
+    let steps: String = (0..40).map(|n| format!("  - {{id: d{n}, kind: decision, title: Go?}}\n")).collect();
+    let host = Host::new(&format!("steps:\n{steps}")).await;
+    let other = host.beside(|builder| builder.adopt(false)).await;
+    let run = host.go("").await.id;
+    for n in 0..40 {
+        let (voter, bystander) = if n % 3 == 0 { (&other, &host) } else { (&host, &other) };
+        voter.decide(run, &format!("d{n}"), "mira", Outcome::Approve).await;
+        let open: Vec<_> =
+            bystander.inbox(Some("mira"), None, 9).await.unwrap().into_iter().map(|it| it.step).collect();
+        assert_eq!(open, Vec::from_iter((n < 39).then(|| format!("d{}", n + 1))));
+        settle().await;
+    }
+    assert_eq!(other.view(run).await.unwrap().status, RunStatus::Succeeded);
+}

@@ -100,3 +100,32 @@ async fn a_write_that_is_rewound_before_it_begins_is_not_made() {
     host.decide(run.id, "ok", "mira", Outcome::Approve).await;
     assert_eq!(host.script.record().writes[0].snapshot.as_ref().unwrap().commit, "first");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_after_rework_is_of_the_new_results_on_every_node() {
+    let steps = "
+steps:
+  - {id: first, prompt: x}
+  - id: both
+    kind: parallel
+    steps: [{id: left, prompt: x, environment: tree}, {id: right, prompt: x}]
+  - {id: last, prompt: x}
+  - {id: ok, kind: decision, title: Ship?, loop_to: first}
+  - {id: push, kind: write, action: git.push, requires_decision: ok, with: {branch: fix}}";
+    let mut host = Host::new(steps).await;
+    host.script.checkout("files").agent("left", ["v1", "v2", "v3"].map(|text| testing::Act::finish().saying(text)));
+    let run = host.go("").await.id;
+    // While it is watched, the run stays in memory with what it has worked out about the first pass.
+    tokio::spawn({
+        let engine = host.engine.clone();
+        async move { engine.next(run, u64::MAX).await }
+    });
+    host.decide(run, "ok", "mira", Outcome::RequestChanges).await;
+    host.cancel(run).await.unwrap();
+    host.wait(run).await.unwrap();
+    host.retry(run, Some("left")).await.unwrap();
+    host.rest(run).await;
+    host.restart(minutes(1)).await;
+    let run = host.decide(run, "ok", "mira", Outcome::Approve).await;
+    assert_eq!((run.status, run.step("ok").unwrap().requests.len()), (RunStatus::Succeeded, 3));
+}

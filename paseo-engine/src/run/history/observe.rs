@@ -107,11 +107,7 @@ impl History {
 
     /// Whether one of two steps waits for the other, or calls it.
     fn are_ordered(&self, one: StepRef, other: StepRef) -> bool {
-        let route = |step| {
-            let outwards =
-                std::iter::successors(Some(step), |step: &StepRef| Some(self.run.frames[step.frame()].caller?.step()));
-            outwards.collect::<Vec<_>>().into_iter().rev()
-        };
+        let route = |step| self.run.calls_around(step).collect::<Vec<_>>().into_iter().rev();
         for (one, other) in route(one).zip(route(other)) {
             if self.run.frames[one.frame()].path != self.run.frames[other.frame()].path {
                 // They are in different items of one call.

@@ -10,7 +10,6 @@ use serde_json::Value;
 
 use super::History;
 use crate::adapter::CommandOutput;
-use crate::event::provider_of;
 use crate::people::People;
 use crate::run::journal::{Halt, JobId, SlotRef, Verdict, Work};
 
@@ -53,8 +52,7 @@ impl History {
             }
         }
         for (id, slot) in efforts.into_iter().filter(|(id, _)| !unasked.contains(id)) {
-            let name = run.name(slot.step());
-            let name = run.item_number(slot).map_or(name.clone(), |item| format!("{name}[{item}]"));
+            let name = run.item_name(slot);
             let mut act = self.act(id, slot);
             if matches!(&*run.job(id).work, Work::Write { key, .. } if writers[key].len() > 1) {
                 // It may have waited for another step with its key, as it will again.
@@ -138,7 +136,7 @@ impl History {
 
     fn votes(&self, case: &mut Case, people: &People) {
         let (run, origin) = (&self.run, &self.run.origin);
-        let provider = origin.event.as_ref().or(run.program.root().on.first()).map_or("", |event| provider_of(event));
+        let provider = run.provider();
         for request in run.requests_from(0).filter(|request| !self.past.is_void(request.number)) {
             let votes = case.votes.entry(request.step.clone()).or_default();
             for cast in &request.votes {

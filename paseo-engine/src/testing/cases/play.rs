@@ -1,12 +1,14 @@
 //! Being the world for one case: its sender, agents, voters and operator.
 
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::time::Duration;
 
+use futures::future::{try_join_all, try_join3};
 use paseo_config::cases::{self, Case, Operation};
 use paseo_config::{Allowlist, Catalogue, Plan, Workflow};
 use serde_json::Value;
+use tokio::sync::mpsc;
 
 use super::Mismatch;
 use crate::dropped::Dropped;
@@ -161,9 +163,13 @@ impl World<'_> {
     /// `done` counts the entries used of each step's votes, and then of the operator's.
     async fn live(&self, done: &[Cell<usize>]) {
         let case = self.case;
-        let voters = case.votes.iter().zip(done).map(|((step, votes), done)| self.vote(step, votes, done));
-        let people =
-            futures::future::try_join(futures::future::try_join_all(voters), self.operate(&done[case.votes.len()]));
+        let mut inboxes = HashMap::new();
+        let voters = case.votes.iter().zip(done).map(|((step, votes), done)| {
+            let (sender, inbox) = mpsc::unbounded_channel();
+            inboxes.insert(step.as_str(), sender);
+            self.vote(inbox, votes, done)
+        });
+        let people = try_join3(try_join_all(voters), self.operate(&done[case.votes.len()]), self.hand_out(inboxes));
         let entries = case.script.values().map(Vec::len).chain(case.votes.values().map(Vec::len)).sum::<usize>();
         let most = MOST_CHANGES.0 + MOST_CHANGES.1 * entries as u64;
         let endless = self.engine.until(self.run, move |run| (run.position > most).then_some(()));
@@ -185,18 +191,34 @@ impl World<'_> {
         self.engine.clock().sleep_until(self.run.created_at() + since_start).await;
     }
 
-    async fn vote(&self, step: &str, votes: &[cases::Vote], done: &Cell<usize>) -> Result<(), Error> {
-        let names: Arc<Vec<_>> = Arc::new(self.case.votes.keys().cloned().collect());
-        let mut first = 0;
+    /// Puts the number of each request, as it is asked, in the inbox of the list of votes that answers it.
+    async fn hand_out(&self, inboxes: HashMap<&str, mpsc::UnboundedSender<u32>>) -> Result<(), Error> {
+        for number in 0.. {
+            let request = self.engine.until(self.run, move |run| run.requests_from(number).next()).await?;
+            if let Some(name) = name_for(&request.step, |name| inboxes.contains_key(name)) {
+                // Its votes may be used up.
+                let _ = inboxes[name.as_str()].send(number);
+            }
+        }
+        Ok(())
+    }
+
+    async fn vote(
+        &self,
+        mut inbox: mpsc::UnboundedReceiver<u32>,
+        votes: &[cases::Vote],
+        done: &Cell<usize>,
+    ) -> Result<(), Error> {
+        let mut undecided = None;
         for vote in votes {
             let outcome = vote.outcome.parse::<Outcome>().ok();
-            let (names, step) = (Arc::clone(&names), step.to_owned());
-            let is_next = move |request: &RequestView| {
-                let name = name_for(&request.step, |name| names.iter().any(|known| known == name));
-                name.as_ref() == Some(&step) && (request.is_open() || outcome.is_none())
+            let request = loop {
+                let number = if undecided.is_some() { undecided.take() } else { inbox.recv().await };
+                let request = self.request(number.ok_or(Error::ShutDown)?).await?;
+                if request.is_open() || outcome.is_none() {
+                    break request;
+                }
             };
-            let request = self.engine.until(self.run, move |run| run.requests_from(first).find(&is_next)).await?;
-            let mut goes_on = false;
             if let Some(outcome) = outcome {
                 self.engine.clock().sleep_until(request.asked_at + vote.after.0).await;
                 match (self.cast(request.number, vote, outcome).await?, vote.refused) {
@@ -206,9 +228,8 @@ impl World<'_> {
                     (Ok(()), true) => self.problem(format!("a vote on `{}` was not refused", request.step)),
                     _ => {}
                 }
-                goes_on = self.request(request.number).await?.is_open();
+                undecided = self.request(request.number).await?.is_open().then_some(request.number);
             }
-            first = request.number + u32::from(!goes_on);
             done.set(done.get() + 1);
         }
         Ok(())
