@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::mail::{Inbox, Mailbox, Message, Responder, Seen, Watcher};
+use super::parked::Parked;
 use super::{jobs, store_backoff};
 use crate::clock::Time;
 use crate::engine::Engine;
@@ -111,6 +112,10 @@ impl Actor {
             let mut actors = self.engine.shared.actors.lock();
             self.retired = self.inbox.is_empty();
             if self.retired {
+                // Under the lock, so that the next actor finds it.
+                if let Some(state) = self.state.take_if(|state| Parked::wants(&state.0)) {
+                    self.engine.shared.parked.keep(state);
+                }
                 actors.remove(&self.id);
             }
         }
@@ -219,6 +224,7 @@ impl Actor {
     /// Reads the commits that `known` lacks.
     async fn load(&mut self, known: Option<Box<(Run, Summary)>>) -> Result<Box<(Run, Summary)>, Error> {
         let id = self.id;
+        let known = known.or_else(|| self.engine.shared.parked.take(id));
         let position = known.as_ref().map_or(0, |state| state.0.position);
         let journal = self.engine.store().journal(id, position).await?.ok_or(Error::UnknownRun(id))?;
         let mut state = match known {

@@ -1,8 +1,8 @@
 //! Turning events and requests into stored runs.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -31,7 +31,8 @@ const LOOKS: [u64; 5] = [0, 1, 4, 15, 60];
 /// A plan, ready for events.
 pub(crate) struct Catalogue {
     pub(crate) plan: Plan,
-    router: Router,
+    /// Built for the first event. A host that only starts runs by hand or shows them never needs it.
+    router: OnceLock<Router>,
     /// A workflow is pinned when it first runs, so that a thousand of them cost nothing at start.
     pinned: Mutex<HashMap<String, Arc<Pinned>>>,
 }
@@ -47,7 +48,7 @@ struct Pinned {
 
 impl Catalogue {
     pub(crate) fn new(plan: &Plan) -> Self {
-        Self { plan: plan.clone(), router: Router::new(plan), pinned: Mutex::default() }
+        Self { plan: plan.clone(), router: OnceLock::new(), pinned: Mutex::default() }
     }
 }
 
@@ -76,7 +77,7 @@ fn shallow(value: Option<Value>) -> Result<Option<Value>, Refusal> {
 impl Engine {
     pub(crate) async fn admit_event(&self, event: Event) -> Result<Submitted, Error> {
         let catalogue = Arc::clone(&self.shared.catalogue.borrow());
-        let routed = catalogue.router.route(&event);
+        let routed = catalogue.router.get_or_init(|| Router::new(&catalogue.plan)).route(&event);
         let requester = event.sender.values.first().cloned();
         let origin = Origin {
             requester: requester.clone(),

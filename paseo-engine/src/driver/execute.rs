@@ -107,9 +107,6 @@ impl Task {
 
     async fn run(self) -> JobResult {
         let Self { execution, tenure, inherited, secrets, subject } = self;
-        if !inherited && execution.signal().stop.is_some() {
-            return JobResult::Interrupted;
-        }
         let idle_timeout = if let Subject::Agent { idle_timeout, .. } = subject { Some(idle_timeout) } else { None };
         let work = async {
             match subject {

@@ -25,6 +25,11 @@ const LAST_CALL: Duration = Duration::from_secs(5);
 /// Starts the task of an open job, which ends by telling the mailbox.
 pub(super) fn start(engine: &Engine, mailbox: &Mailbox, run: &Run, id: JobId) -> Option<Execution> {
     let job = run.job(id);
+    // It was stopped before it began. One that is inherited may have begun, and is seen through.
+    if job.abandoned && !job.inherited {
+        spawn(mailbox, id, async { JobResult::Interrupted });
+        return None;
+    }
     if let (Some(execution), Some(slot)) = (job.execution, job.work.slot()) {
         let (step, item) = (run.name(slot.step()), run.item_number(slot));
         let identity = Identity { id: execution, run: run.id, step, item, pass: job.pass, attempt: job.attempt };
@@ -52,9 +57,7 @@ pub(super) fn start(engine: &Engine, mailbox: &Mailbox, run: &Run, id: JobId) ->
             }
             .boxed()
         }
-        // It was stopped before it began. One that is inherited may have begun, and is seen through.
-        Work::Write { .. } if job.abandoned && !job.inherited => async { Ok(JobResult::Interrupted) }.boxed(),
-        Work::Write { slot, key, with } => write::task(engine, run, id, *slot, key, with).boxed(),
+        Work::Write { .. } => write::task(engine, run, id).boxed(),
         Work::Reply { content, key, repeat: failed_before, .. } => {
             let (content, key, repeat) = (content.clone(), key.clone(), repeat || *failed_before);
             async move {

@@ -10,6 +10,7 @@ mod jobs;
 mod lease;
 mod locks;
 mod mail;
+mod parked;
 mod timers;
 mod write;
 
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admit::Catalogue;
 pub(crate) use self::mail::{Mailbox, Message, Seen};
+use self::parked::Parked;
 use self::timers::Timers;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use self::{actor::guarded, execute::paused};
@@ -82,6 +84,7 @@ pub(crate) struct Shared {
     last_actor_gone: Notify,
     /// Runs that someone here waits for while another node holds them.
     followed: Mutex<BTreeSet<RunId>>,
+    parked: Parked,
     timers: Timers,
     /// When each spent quota ends.
     quotas: Mutex<HashMap<String, Time>>,
@@ -111,6 +114,7 @@ impl Shared {
             actors: Mutex::default(),
             last_actor_gone: Notify::new(),
             followed: Mutex::default(),
+            parked: Parked::default(),
             timers: Timers::default(),
             quotas: Mutex::default(),
             lock_stripes: Default::default(),

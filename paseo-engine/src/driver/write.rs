@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use paseo_config::StepKind;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::Message;
 use super::jobs::machine_of;
@@ -14,7 +14,7 @@ use crate::digest::Digest;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::id::RunId;
-use crate::run::{JobId, JobResult, Run, SlotRef, WriteResult, check_depth};
+use crate::run::{JobId, JobResult, Run, SlotRef, Work, WriteResult, check_depth};
 
 const EFFECTS: &str = "engine.effects";
 /// How often a write looks whether another with its key is done.
@@ -33,20 +33,13 @@ struct Effect {
     receipt: Option<[Arc<Value>; 1]>,
 }
 
-pub(super) fn task(
-    engine: Engine,
-    run: &Run,
-    job: JobId,
-    slot: SlotRef,
-    key: &str,
-    with: &Map<String, Value>,
-) -> impl Future<Output = Result<JobResult, Failure>> + use<> {
+pub(super) fn task(engine: Engine, run: &Run, job: JobId) -> impl Future<Output = Result<JobResult, Failure>> + use<> {
+    let Work::Write { slot, ref key, ref with } = *run.job(job).work else { unreachable!("the job is a write") };
     let StepKind::Write(step) = &run.step(slot.step()).kind else { unreachable!("only a write step opens a write") };
     let (place, snapshot) = run.approved_checkout(job).unzip();
     let (run_as, repository) = (run.run_as(slot).cloned(), run.origin.repository.clone());
     let conversation = run.origin.conversation.clone();
-    let write =
-        Write { run: run.id, key: key.to_owned(), with: with.clone(), run_as, snapshot, repository, conversation };
+    let write = Write { run: run.id, key: key.clone(), with: with.clone(), run_as, snapshot, repository, conversation };
     let action = step.action.clone();
     async move { perform(&engine, &action, slot, write, place).await.map(JobResult::Write) }
 }
