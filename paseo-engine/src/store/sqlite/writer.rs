@@ -21,6 +21,10 @@ const LARGEST_BATCH: usize = 512;
 /// thread costs about half as much as a sync on a fast disk.
 const LINGER: Duration = Duration::from_micros(200);
 
+/// Staying awake gives way to other threads, and on a busy machine the turn to run again is milliseconds in coming,
+/// while a sleeping thread is woken at once. So after losing this much time, the thread does without for that much.
+const CROWDED: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(500));
+
 /// The pause between looks at other processes starts short when one has written, and doubles while none does.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -33,7 +37,9 @@ type Jobs = Sender<Box<dyn Job>>;
 impl Writer {
     pub(super) fn start(db: Connection, path: PathBuf, nodes: Nodes) -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let work = move || Thread { db, path, nodes, pause: SHORTEST_PAUSE, next_look: Instant::now() }.run(&queue);
+        let now = Instant::now();
+        let work =
+            move || Thread { db, path, nodes, pause: SHORTEST_PAUSE, next_look: now, next_linger: now }.run(&queue);
         Ok(Self(Some((jobs, thread::Builder::new().name("paseo-sqlite".into()).spawn(work)?))))
     }
 
@@ -102,6 +108,7 @@ struct Thread {
     nodes: Nodes,
     pause: Duration,
     next_look: Instant,
+    next_linger: Instant,
 }
 
 impl Thread {
@@ -121,8 +128,22 @@ impl Thread {
             while let Some(first) = job {
                 self.commit(&mut std::iter::once(first).chain(queue.try_iter()).take(LARGEST_BATCH));
                 self.look_if_due();
-                job = linger(queue);
+                job = self.linger(queue);
             }
+        }
+    }
+
+    fn linger<T>(&mut self, queue: &Receiver<T>) -> Option<T> {
+        let start = Instant::now();
+        loop {
+            let (job, spent) = (queue.try_recv().ok(), start.elapsed());
+            if spent > CROWDED.0 {
+                self.next_linger = start + CROWDED.1;
+            }
+            if job.is_some() || spent > LINGER || start < self.next_linger {
+                return job;
+            }
+            thread::yield_now();
         }
     }
 
@@ -195,16 +216,5 @@ impl Thread {
         {
             tracing::warn!(%error, "cannot roll back a failed write");
         }
-    }
-}
-
-fn linger<T>(queue: &Receiver<T>) -> Option<T> {
-    let start = Instant::now();
-    loop {
-        let job = queue.try_recv().ok();
-        if job.is_some() || start.elapsed() > LINGER {
-            return job;
-        }
-        thread::yield_now();
     }
 }
