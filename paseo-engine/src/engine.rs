@@ -31,6 +31,35 @@ use crate::view::{Ballot, RequestView, RunView};
 ///
 /// Call [`shutdown`](Self::shutdown) before the process ends. Without it nothing is lost, but agents keep running until
 /// their runs are taken over.
+///
+/// ```
+/// use paseo_engine::{Ballot, Engine, Event, Outcome, Plan, RunStatus, store::MemoryStore};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let workflow = "
+/// name: release
+/// on: slack.mention
+/// filters: {from_users: [U100]}
+/// roles: {leads: [lead]}
+/// steps: [{id: ask, kind: decision, title: 'Release ${{ paseo.prompt }}?', role: leads}]
+/// ";
+/// let hub = "environments: {here: {kind: local}}";
+/// let plan = Plan::from_files([(".paseo/hub.yml", hub), (".paseo/workflows/release.yml", workflow)])?;
+/// let engine = Engine::builder(plan, MemoryStore::new()).start().await?;
+///
+/// let event = Event::new("slack.mention", "1.2").sender("U100").key("message-81");
+/// let run = engine.submit(event.clone()).await?.runs[0];
+/// assert!(engine.submit(event).await?.duplicate);
+///
+/// engine.wait_for_person(run).await?;
+/// assert_eq!(engine.inbox(Some("lead"), None, 10).await?[0].title, "Release 1.2?");
+/// engine.vote(run, Ballot::new("ask", "lead", Outcome::Approve)).await?;
+/// assert_eq!(engine.wait(run).await?.status, RunStatus::Succeeded);
+/// engine.shutdown().await;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) shared: Arc<Shared>,

@@ -10,6 +10,18 @@ use crate::store::{Store, StoreError};
 /// One space of a store's records, as JSON. Whoever can read the store can read them, so keep no secret in the clear.
 ///
 /// Each method fails if the store does, or if a record is not of the type that is asked for.
+///
+/// ```
+/// use paseo_engine::{Records, store::MemoryStore};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), paseo_engine::store::StoreError> {
+/// let cursors = Records::new(std::sync::Arc::new(MemoryStore::new()), "mail.cursors");
+/// cursors.put("inbox", &41).await?;
+/// assert_eq!(cursors.update("inbox", |seen: Option<u32>| seen.max(Some(7))).await?, Some(41));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Records {
     store: Arc<dyn Store>,

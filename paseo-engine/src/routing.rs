@@ -16,6 +16,23 @@ use crate::invocation::{self, InputError, Invocation};
 const KEPT_OBJECTIONS: usize = 20;
 
 /// Matches events against a plan's workflows. It does no I/O.
+///
+/// ```
+/// use paseo_engine::{Event, Plan, Router};
+///
+/// let workflow = "
+/// name: deploy
+/// on: slack.mention
+/// filters: {from_users: [U100]}
+/// steps: [{id: ask, kind: decision, title: Deploy?}]
+/// ";
+/// let hub = "environments: {here: {kind: local}}";
+/// let router = Router::new(&Plan::from_files([(".paseo/hub.yml", hub), (".paseo/workflows/deploy.yml", workflow)])?);
+/// let from = |sender| Event::new("slack.mention", "ship it").sender(sender);
+/// assert_eq!(router.route(&from("U100")).matches[0].workflow.name, "deploy");
+/// assert_eq!(router.explain(&from("U200"))[0].why, "`from_users` does not list U200");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Router {
     plan: Plan,

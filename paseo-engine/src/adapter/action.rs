@@ -7,6 +7,46 @@ use super::{AdapterError, Snapshot};
 use crate::id::RunId;
 
 /// What a `write` step does, such as `git.push`.
+///
+/// ```
+/// use std::collections::BTreeMap;
+/// use std::sync::{Arc, Mutex};
+///
+/// use paseo_engine::{Action, AdapterError, Ballot, Engine, Outcome, Plan, Start, Write, store::MemoryStore};
+/// use serde_json::{Value, json};
+///
+/// #[derive(Default)]
+/// struct Blog(Mutex<BTreeMap<String, Value>>);
+///
+/// #[async_trait::async_trait]
+/// impl Action for Blog {
+///     async fn perform(&self, write: Write) -> Result<Value, AdapterError> {
+///         // Filed under its key, so a repeat adds nothing.
+///         self.0.lock().unwrap().insert(write.key.clone(), write.with["text"].clone());
+///         Ok(json!({ "post": write.key }))
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let workflow = "
+/// name: post
+/// roles: {editors: [editor]}
+/// steps:
+///   - {id: ask, kind: decision, title: Post it?, role: editors}
+///   - {id: send, kind: write, action: blog.post, requires_decision: ask, with: {text: Hello}, effect_key: first}
+/// ";
+/// let hub = "environments: {here: {kind: local}}";
+/// let plan = Plan::from_files([(".paseo/hub.yml", hub), (".paseo/workflows/post.yml", workflow)])?;
+/// let blog = Arc::new(Blog::default());
+/// let engine = Engine::builder(plan, MemoryStore::new()).action("blog.post", blog.clone()).start().await?;
+/// let run = engine.start(Start::new("post", "")).await?;
+/// engine.vote(run, Ballot::new("ask", "editor", Outcome::Approve)).await?;
+/// engine.wait(run).await?;
+/// assert_eq!(blog.0.lock().unwrap()["first"], "Hello");
+/// # Ok(())
+/// # }
+/// ```
 #[async_trait]
 #[auto_impl::auto_impl(Arc)]
 pub trait Action: Send + Sync + 'static {

@@ -38,6 +38,14 @@ const CHUNK: usize = 1_000;
 /// Keeps runs in a PostgreSQL database, in tables whose names start with `paseo_`.
 ///
 /// Clones share one handle, which works on the runtime that connected it.
+///
+/// ```no_run
+/// # async fn connect(plan: paseo_engine::Plan) -> Result<(), paseo_engine::Error> {
+/// let store = paseo_engine::store::PostgresStore::connect("postgres://flow@localhost/flow").await?;
+/// let engine = paseo_engine::Engine::builder(plan, store).start().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct PostgresStore(Arc<Handle>);
 

@@ -35,6 +35,17 @@ const READERS: usize = 4;
 /// share one sync.
 ///
 /// Clones share one handle. Its nodes die when the last clone is dropped, or with the process.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let folder = tempfile::tempdir()?;
+/// let store = paseo_engine::store::SqliteStore::open(folder.path().join("runs.db"))?;
+/// store.backup(folder.path().join("copy.db")).await?;
+/// assert!(store.backup(folder.path().join("copy.db")).await.is_err(), "nothing is overwritten");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct SqliteStore(Arc<Handle>);
 
