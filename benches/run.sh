@@ -8,7 +8,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 cargo build --quiet --release -p paseo-benches -p paseo-flow
-bench() { cargo run --quiet --release -p paseo-benches --bin "$@"; }
+program=$(cargo metadata --no-deps --format-version 1 | jq -r .target_directory)/release/paseo-benches
 
 if [ -z "${PASEO_BENCH_POSTGRES:-}" ]; then
     export PASEO_POSTGRES_DIR PASEO_POSTGRES_PORT=54330
@@ -20,8 +20,9 @@ if [ -z "${PASEO_BENCH_POSTGRES:-}" ]; then
 fi
 
 for name in expr check scale webhooks serve; do
-    bench "$name"
+    "$program" "$name"
 done
+"$program" serve "$PASEO_BENCH_POSTGRES"
 # Last, so that the peers can be measured straight afterwards.
-bench engine -- "$PASEO_BENCH_POSTGRES"
-bench engine
+"$program" engine "$PASEO_BENCH_POSTGRES"
+"$program" engine

@@ -1,7 +1,6 @@
 //! Milliseconds to check a project on disk: many workflows with output schemas, and one workflow of many steps.
 
 use std::fs;
-use std::io::Write as _;
 use std::time::Instant;
 
 use anyhow::{Context as _, ensure};
@@ -16,7 +15,7 @@ agents:
   quick: {provider: claude, model: mini}
   deep: {provider: codex, mode: full-access}
 ";
-const SAMPLES: usize = 5;
+const SAMPLES: usize = 11;
 
 /// A classifier and a worker that it routes. No two schemas are the same, so nothing can be shared between files.
 fn routed(n: usize) -> String {
@@ -84,7 +83,7 @@ fn chain(steps: usize) -> String {
 }
 
 /// The median time to read and check these workflows, which must give a plan of `steps` steps and no diagnostic.
-fn measure(workflows: impl Iterator<Item = String>, steps: usize) -> anyhow::Result<f64> {
+fn time(workflows: impl Iterator<Item = String>, steps: usize) -> anyhow::Result<f64> {
     let project = tempfile::tempdir()?;
     let folder = project.path().join(".paseo/workflows");
     fs::create_dir_all(&folder)?;
@@ -96,7 +95,7 @@ fn measure(workflows: impl Iterator<Item = String>, steps: usize) -> anyhow::Res
     for _ in 0..SAMPLES {
         let began = Instant::now();
         let checked = Loader::default().load(project.path());
-        samples.push(began.elapsed().as_secs_f64() * 1e3);
+        samples.push(began.elapsed());
 
         ensure!(checked.diagnostics.is_empty(), "the project has problems:\n{}", checked.diagnostics);
         let plan = checked.into_result()?;
@@ -110,13 +109,12 @@ fn measure(workflows: impl Iterator<Item = String>, steps: usize) -> anyhow::Res
         let schema = first.process.output.as_ref().context("the schema is missing")?;
         ensure!(schema.validate(&json!({"n": "one"})).is_err(), "the schema accepts a wrong result");
     }
-    samples.sort_by(f64::total_cmp);
-    Ok(samples[SAMPLES / 2])
+    Ok(crate::median(samples))
 }
 
-fn main() -> anyhow::Result<()> {
-    let workflows = |count| measure((0..count).map(routed), 2 * count);
-    let steps = |count| measure([chain(count)].into_iter(), count);
+pub(crate) fn measure() -> anyhow::Result<()> {
+    let workflows = |count| time((0..count).map(routed), 2 * count);
+    let steps = |count| time([chain(count)].into_iter(), count);
     let (thousand, ten_thousand) = (workflows(1_000)?, workflows(10_000)?);
     let (short, long) = (steps(1_000)?, steps(10_000)?);
     let rounded = |value: f64| (value * 10.0).round() / 10.0;
@@ -129,5 +127,6 @@ fn main() -> anyhow::Result<()> {
         "steps_10000_ms": rounded(long),
         "steps_growth": rounded(long / short),
     });
-    Ok(writeln!(std::io::stdout(), "{line}")?)
+    crate::report(&line);
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! Nanoseconds to parse and evaluate a condition and to render a 1 KB template, beside minijinja on the same data.
 
 use std::hint::black_box;
-use std::io::Write as _;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -33,7 +32,7 @@ fn race<A, B>(mut ours: impl FnMut() -> A, mut theirs: impl FnMut() -> B) -> [f6
     })
 }
 
-fn main() -> anyhow::Result<()> {
+pub(crate) fn measure() -> anyhow::Result<()> {
     let outputs = json!({"repo": "project", "n": 1});
     let inputs = json!({"repo": "project", "title": "Fix the flaky test"});
     let text = "Read the task, change the code, run the tests and report back. ".repeat(4);
@@ -77,5 +76,6 @@ fn main() -> anyhow::Result<()> {
         result[format!("minijinja_{name}_ns")] = theirs.round().into();
         result[format!("{name}_speedup")] = ((theirs / ours * 100.0).round() / 100.0).into();
     }
-    Ok(writeln!(std::io::stdout(), "{result}")?)
+    crate::report(&result);
+    Ok(())
 }

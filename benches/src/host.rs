@@ -1,56 +1,41 @@
 //! `paseo-flow` in a process of its own, on a new project, with default settings.
 
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context as _, Result, ensure};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt as _, BufReader};
 use tokio::process::{Child, Command};
 
-/// Makes a benchmark's program be `paseo-flow`.
-const AS_HOST: &str = "PASEO_BENCH_AS_HOST";
-
-/// The `main` of a benchmark that uses a [`Host`]. It prints the line that `measure` gives, with whether all was well.
-///
-/// # Errors
-///
-/// If `measure` fails.
-pub fn main(measure: impl AsyncFnOnce() -> Result<(serde_json::Value, bool)>) -> Result<ExitCode> {
-    if std::env::var_os(AS_HOST).is_some() {
-        return Ok(paseo_flow::main());
-    }
-    // One thread, which leaves the rest of the machine to the server.
-    let (line, well) = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(measure())?;
-    crate::report(&line);
-    Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
+/// The exit code of a run that waits for a person.
+pub(crate) const WAITING: i32 = 3;
 
 /// A project, and a home folder for its store.
 #[derive(Debug)]
-pub struct Host {
+pub(crate) struct Host {
     dir: TempDir,
     program: PathBuf,
+    /// The URL of a store to use in place of the default.
+    pub(crate) postgres: Option<String>,
 }
 
 /// A running `serve`, which ends when this is dropped.
 #[derive(Debug)]
-pub struct Server {
+pub(crate) struct Server {
     /// Where it listens, such as `http://127.0.0.1:8080`.
-    pub url: String,
+    pub(crate) url: String,
     /// Its process.
-    pub pid: u32,
+    pub(crate) pid: u32,
     _child: Child,
 }
 
 impl Host {
     /// A project with these files. `host.yml` is the host file, and is empty unless it is among them.
-    ///
-    /// # Errors
-    ///
-    /// If they cannot be written.
-    pub fn new(files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
-        let host = Self { dir: crate::data_dir()?, program: std::env::current_exe()? };
+    pub(crate) fn new(files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
+        let program = std::env::current_exe()?.with_file_name("paseo-flow");
+        ensure!(program.exists(), "build {} first, with `cargo build --release`", program.display());
+        let host = Self { dir: crate::data_dir()?, program, postgres: None };
         std::fs::create_dir_all(host.project().join(".paseo/workflows"))?;
         std::fs::write(host.project().join("host.yml"), "{}")?;
         for (path, text) in files {
@@ -64,7 +49,7 @@ impl Host {
     }
 
     /// A program that runs in the project, with nothing of this process's environment but its `PATH`.
-    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.project()).kill_on_drop(true).stdin(Stdio::null());
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -74,27 +59,24 @@ impl Host {
 
     fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(&self.program);
-        command.args(args).args(["--host", "host.yml"]).env(AS_HOST, "1");
+        command.args(args).args(["--host", "host.yml"]).envs(self.postgres.iter().map(|url| ("PASEO_FLOW_STORE", url)));
         command
     }
 
     /// Runs a command, and gives what it printed.
-    ///
-    /// # Errors
-    ///
-    /// If it does not end with the exit code `expected`.
-    pub async fn run(&self, args: &[&str], expected: i32) -> Result<String> {
-        let output = self.command(args).output().await?;
+    pub(crate) async fn run(&self, args: &[&str], expected: i32) -> Result<String> {
+        // A long message is too much for an argument, so `-` reads the project's file `stdin`.
+        let mut command = self.command(args);
+        if args.contains(&"-") {
+            command.stdin(std::fs::File::open(self.project().join("stdin"))?);
+        }
+        let output = command.output().await?;
         ensure!(output.status.code() == Some(expected), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
 
     /// Starts a server, and returns when it says that it listens.
-    ///
-    /// # Errors
-    ///
-    /// If it does not.
-    pub async fn serve(&self) -> Result<Server> {
+    pub(crate) async fn serve(&self) -> Result<Server> {
         // Logging is as by default, and is part of what is measured.
         let log = self.dir.path().join("log");
         let mut command = self.command(&["serve", "--listen", "127.0.0.1:0"]);

@@ -7,45 +7,42 @@ use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 
 use crate::process::{Usage, load};
-use crate::rounded;
+use crate::{millis, rounded};
 
 /// Starts one run, waits for it and checks its result.
-pub trait Caller: Clone + Send + Sync + 'static {
+pub(crate) trait Caller: Clone + Send + Sync + 'static {
     /// Makes one run.
     fn call(&self) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// What a number of callers achieved.
+/// What a number of callers achieved. The names are those of the peers' results.
 #[derive(Debug, Clone, Copy, Serialize)]
-#[expect(missing_docs, reason = "the names are those of the peers' results")]
-pub struct Phase {
-    pub runs: usize,
-    pub errors: usize,
-    pub runs_per_s: f64,
-    pub p50_ms: f64,
-    pub p99_ms: f64,
-    pub cpu_ms_per_run: f64,
-    pub cores_used: f64,
-    pub load: f64,
+pub(crate) struct Phase {
+    pub(crate) runs: usize,
+    pub(crate) errors: usize,
+    pub(crate) runs_per_s: f64,
+    pub(crate) p50_ms: f64,
+    pub(crate) p99_ms: f64,
+    pub(crate) cpu_ms_per_run: f64,
+    pub(crate) cores_used: f64,
+    pub(crate) load: f64,
 }
 
 /// How long a measured phase lasts: `PEERS_SECONDS`, as for the peers, or ten seconds.
-///
-/// # Errors
-///
-/// If the variable is not a number of seconds.
-pub fn seconds() -> Result<Duration> {
+pub(crate) fn seconds() -> Result<Duration> {
     let given = std::env::var("PEERS_SECONDS").map_or(Ok(10.0), |text| text.parse()).context("PEERS_SECONDS")?;
     Ok(Duration::try_from_secs_f64(given)?)
 }
 
 /// Lets `callers` call until `period` is over or each has made `most` runs. Runs in flight then finish, and count.
 /// Processor time is that of `pids`.
-///
-/// # Errors
-///
-/// If no run succeeds.
-pub async fn phase(caller: &impl Caller, callers: usize, period: Duration, most: usize, pids: &[u32]) -> Result<Phase> {
+pub(crate) async fn phase(
+    caller: &impl Caller,
+    callers: usize,
+    period: Duration,
+    most: usize,
+    pids: &[u32],
+) -> Result<Phase> {
     let cpu = || pids.iter().map(|&pid| Usage::of(pid).cpu).sum::<Duration>();
     let (cpu_before, began) = (cpu(), Instant::now());
     let tasks = (0..callers).map(|_| {
@@ -67,7 +64,7 @@ pub async fn phase(caller: &impl Caller, callers: usize, period: Duration, most:
     let (mut times, errors) = (times.concat(), errors.into_iter().flatten().collect::<Vec<_>>());
     ensure!(!times.is_empty(), "no run succeeded: {:?}", errors.first());
     times.sort_unstable();
-    let percentile = |share: usize| rounded(times[times.len() * share / 100].as_secs_f64() * 1000.0);
+    let percentile = |share: usize| millis(times[times.len() * share / 100]);
     Ok(Phase {
         runs: times.len(),
         errors: errors.len(),
@@ -82,11 +79,7 @@ pub async fn phase(caller: &impl Caller, callers: usize, period: Duration, most:
 
 /// How many syncs `pid` makes for a run, and how many the run waits for, as the growth in its time when `strace`
 /// delays each one.
-///
-/// # Errors
-///
-/// If `strace` is missing or may not attach.
-pub async fn syncs(caller: &impl Caller, pid: u32) -> Result<(f64, f64)> {
+pub(crate) async fn syncs(caller: &impl Caller, pid: u32) -> Result<(f64, f64)> {
     const DELAY_MS: u32 = 25;
     let (count, plain) = traced(caller, pid, 0).await?;
     let (_, slow) = traced(caller, pid, DELAY_MS).await?;

@@ -6,16 +6,16 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// A reading of one process.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Usage {
+pub(crate) struct Usage {
     /// Resident memory.
-    pub rss_mib: f64,
+    pub(crate) rss_mib: f64,
     /// Processor time so far.
-    pub cpu: Duration,
+    pub(crate) cpu: Duration,
 }
 
 impl Usage {
     /// That of the process `pid`, or zero if it is gone.
-    pub fn of(pid: u32) -> Self {
+    pub(crate) fn of(pid: u32) -> Self {
         let (mut system, pid) = (System::new().expect("processes can be read"), Pid::from_u32(pid));
         let wanted = ProcessRefreshKind::nothing().with_memory().with_cpu();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
@@ -26,19 +26,19 @@ impl Usage {
     }
 
     /// That of this process.
-    pub fn own() -> Self {
+    pub(crate) fn own() -> Self {
         Self::of(std::process::id())
     }
 }
 
 /// The share of one core, in percent, that `pid` uses over the next `period`.
-pub async fn cpu_percent(pid: u32, period: Duration) -> f64 {
+pub(crate) async fn cpu_percent(pid: u32, period: Duration) -> f64 {
     let before = Usage::of(pid).cpu;
     tokio::time::sleep(period).await;
     crate::rounded(100.0 * Usage::of(pid).cpu.saturating_sub(before).as_secs_f64() / period.as_secs_f64())
 }
 
 /// The machine's load average over one minute, which shows how quiet it was.
-pub fn load() -> f64 {
+pub(crate) fn load() -> f64 {
     System::load_average().map_or(f64::NAN, |load| load.one)
 }

@@ -1,10 +1,7 @@
 //! Signed webhooks against a real `paseo-flow serve` on SQLite: how soon each is acknowledged, and that each delivery
 //! gives exactly one run.
-//!
-//! `cargo run --release -p paseo-benches --bin webhooks [-- REQUESTS [SENDERS]]` prints one line of JSON.
 
 use std::collections::HashMap;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
@@ -12,8 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hmac::{Hmac, KeyInit, Mac};
-use paseo_benches::host::{self, Host};
 use serde_json::{Value, json};
+
+use crate::host::Host;
 
 const KEY: &[u8; 32] = b"a key that only a benchmark uses";
 
@@ -28,17 +26,6 @@ steps:
   - {id: look, kind: gate, gate: length(paseo.prompt) > 0}
 ";
 
-fn main() -> Result<ExitCode> {
-    host::main(async || {
-        let number = |at, default| std::env::args().nth(at).map_or(Ok(default), |text| text.parse::<usize>());
-        let (requests, senders) = (number(1, 10_000)?, number(2, 64)?);
-        ensure!(requests > 0 && senders > 0, "there must be a request and a sender");
-        let report = measure(requests, senders).await?;
-        let well = report["exactly_once"] == true;
-        Ok((report, well))
-    })
-}
-
 /// Every tenth request repeats a delivery: by turns one that is still in flight, and one long since answered.
 fn delivery_of(request: usize) -> usize {
     match request % 20 {
@@ -48,7 +35,7 @@ fn delivery_of(request: usize) -> usize {
     }
 }
 
-async fn measure(requests: usize, senders: usize) -> Result<Value> {
+pub(crate) async fn measure(requests: usize, senders: usize) -> Result<()> {
     let secret = format!("whsec_{}", BASE64_STANDARD.encode(KEY));
     let files =
         [(".paseo/hub.yml", HUB), (".paseo/workflows/received.yml", WORKFLOW), ("host.yml", HOST), ("secret", &secret)];
@@ -75,24 +62,27 @@ async fn measure(requests: usize, senders: usize) -> Result<Value> {
     let seconds = began.elapsed().as_secs_f64();
     results.sort();
     let errors = results.iter().filter(|(_, acknowledged)| !acknowledged).count();
-    let millis = |percent: usize| results[(results.len() * percent).div_ceil(100) - 1].0.as_micros() as f64 / 1000.0;
+    let millis = |percent: usize| crate::millis(results[(results.len() * percent).div_ceil(100) - 1].0);
 
     let runs = runs_by_prompt(&client, url, &token).await?;
     let deliveries = (0..requests).filter(|&request| delivery_of(request) == request).count();
     let once = |request| runs.get(&prompt(delivery_of(request))) == Some(&1);
-    Ok(json!({
+    let exactly_once = errors == 0 && runs.len() == deliveries && (0..requests).all(once);
+    crate::report(&json!({
         "benchmark": "webhooks",
         "requests": requests,
         "senders": senders,
         "duplicates": requests - deliveries,
         "runs": runs.values().sum::<usize>(),
         "errors": errors,
-        "exactly_once": errors == 0 && runs.len() == deliveries && (0..requests).all(once),
+        "exactly_once": exactly_once,
         "requests_per_second": (requests as f64 / seconds).round(),
         "p50_ms": millis(50),
         "p99_ms": millis(99),
         "max_ms": millis(100),
-    }))
+    }));
+    ensure!(exactly_once, "not every delivery gave one run");
+    Ok(())
 }
 
 fn prompt(delivery: usize) -> String {

@@ -11,17 +11,17 @@ use serde_json::json;
 use crate::load::Caller;
 
 /// What the first step is given.
-pub const INPUT: &str = r#"{"n":0,"repo":"project"}"#;
+pub(crate) const INPUT: &str = r#"{"n":0,"repo":"project"}"#;
 
 /// The `output` of a counting step, as YAML.
-pub const OUTPUT: &str = "{schema: {type: object, additionalProperties: false, required: [n, repo], \
+pub(crate) const OUTPUT: &str = "{schema: {type: object, additionalProperties: false, required: [n, repo], \
     properties: {n: {type: integer}, repo: {type: string}}}}";
 
 /// A `hub.yml` with the environment `here` and the agent `counter`.
-pub const HUB: &str = "environments: {here: {kind: local}}\nagents: {counter: {provider: counter}}";
+pub(crate) const HUB: &str = "environments: {here: {kind: local}}\nagents: {counter: {provider: counter}}";
 
 /// The `steps` of a chain of `length` counting steps, as YAML.
-pub fn chain(length: usize) -> String {
+pub(crate) fn chain(length: usize) -> String {
     let step = |index: usize| {
         let input = index.checked_sub(1).map_or("paseo.prompt".into(), |before| format!("steps.s{before}.outputs"));
         format!("  - {{id: s{index}, prompt: '${{{{ {input} }}}}', output: {OUTPUT}}}\n")
@@ -30,7 +30,7 @@ pub fn chain(length: usize) -> String {
 }
 
 /// The files of a project with this `hub.yml` and these workflows, whose steps default to `here` and `counter`.
-pub fn files(hub: &str, workflows: impl IntoIterator<Item = (String, String)>) -> Vec<(String, String)> {
+pub(crate) fn files(hub: &str, workflows: impl IntoIterator<Item = (String, String)>) -> Vec<(String, String)> {
     let file = |(name, body): (String, String)| {
         let text = format!("name: {name}\ndefaults: {{environment: here, agent: counter}}\n{body}");
         (format!(".paseo/workflows/{name}.yml"), text)
@@ -39,11 +39,7 @@ pub fn files(hub: &str, workflows: impl IntoIterator<Item = (String, String)>) -
 }
 
 /// The plan of one workflow, `main`.
-///
-/// # Errors
-///
-/// If it is not valid.
-pub fn plan(body: &str) -> Result<Plan> {
+pub(crate) fn plan(body: &str) -> Result<Plan> {
     Ok(Plan::from_files(files(HUB, [("main".into(), body.into())]))?)
 }
 
@@ -54,18 +50,14 @@ struct Count {
 }
 
 /// What a counting step gives for its prompt.
-///
-/// # Errors
-///
-/// If the prompt is not a count.
-pub fn count(prompt: &str) -> serde_json::Result<serde_json::Value> {
+pub(crate) fn count(prompt: &str) -> serde_json::Result<serde_json::Value> {
     let Count { n, repo } = serde_json::from_str(prompt)?;
     serde_json::to_value(Count { n: n + 1, repo })
 }
 
 /// An agent that counts, in this process.
 #[derive(Debug, Clone, Copy)]
-pub struct Counter;
+pub(crate) struct Counter;
 
 #[async_trait]
 impl AgentRunner for Counter {
@@ -76,11 +68,7 @@ impl AgentRunner for Counter {
 }
 
 /// Checks that a run succeeded with every one of its steps counted.
-///
-/// # Errors
-///
-/// If it did not.
-pub fn check(run: &RunView) -> Result<()> {
+pub(crate) fn check(run: &RunView) -> Result<()> {
     ensure!(run.status == RunStatus::Succeeded, "the run is {}: {:?}", run.status, run.message);
     let last = run.steps.last().and_then(|step| step.outputs.as_deref());
     ensure!(last.is_some_and(|last| last["n"] == json!(run.steps.len())), "the run gave {last:?}");
@@ -89,7 +77,7 @@ pub fn check(run: &RunView) -> Result<()> {
 
 /// Calls the workflow `main` through the library.
 #[derive(Debug, Clone)]
-pub struct Library(pub Engine);
+pub(crate) struct Library(pub(crate) Engine);
 
 impl Caller for Library {
     async fn call(&self) -> Result<()> {

@@ -1,90 +1,75 @@
-//! One run of a workflow that is large in one way.
+//! Workflows that are large in one way.
 
 use anyhow::{Result, ensure};
-use paseo_benches::process::Usage;
-use paseo_benches::workload::{self, Counter, INPUT, OUTPUT};
-use paseo_engine::store::SqliteStore;
-use paseo_engine::{Ballot, Engine, Outcome, RunStatus, RunView, Start};
 use serde_json::{Value, json};
 
-use crate::median_ms;
+use crate::workload::{self, INPUT, OUTPUT};
 
-/// Times loading `workflow`, and running it through `drive`.
-async fn measure(workflow: &str, drive: impl AsyncFn(&Engine) -> Result<RunView>) -> Result<Value> {
-    let load_ms = median_ms(5, async || workload::plan(workflow).map(drop)).await?;
-    let dir = paseo_benches::data_dir()?;
-    let store = SqliteStore::open(dir.path().join("runs.db"))?;
-    let engine = Engine::builder(workload::plan(workflow)?, store).runner(Counter).start().await?;
-    drive(&engine).await?;
-    let run_ms = median_ms(9, async || {
-        let run = drive(&engine).await?;
-        ensure!(run.status == RunStatus::Succeeded, "the run is {}: {:?}", run.status, run.message);
-        Ok(())
-    })
-    .await?;
-    engine.shutdown().await;
-    Ok(json!({ "load_ms": load_ms, "run_ms": run_ms, "rss_mib": Usage::own().rss_mib }))
-}
-
-async fn counted(engine: &Engine, input: &str) -> Result<RunView> {
-    let run = engine.run(Start::new("main", input)).await?;
-    workload::check(&run).map(|()| run)
-}
-
-/// Runs `main`, and checks that it launched `launches` agents that each counted to one.
-async fn launching(engine: &Engine, launches: usize) -> Result<RunView> {
-    let run = engine.run(Start::new("main", INPUT)).await?;
-    let results = run.steps.iter().flat_map(|step| &step.executions).filter_map(|launch| launch.outputs.as_deref());
-    ensure!(results.filter(|output| output["n"] == 1).count() == launches, "some launches are missing");
-    Ok(run)
+pub(super) struct Shape {
+    /// The body of the workflow `main`.
+    pub(super) workflow: String,
+    pub(super) input: String,
+    /// The steps that the person `bench` must approve, in order.
+    pub(super) decisions: Vec<String>,
+    launches: usize,
+    /// How many agents add one to the count on its way to the last.
+    pub(super) depth: usize,
 }
 
 fn counting(keys: &str) -> String {
     format!("  - {{{keys}, prompt: '${{{{ paseo.prompt }}}}', output: {OUTPUT}}}\n")
 }
 
-pub(crate) async fn chain(steps: usize) -> Result<Value> {
-    measure(&workload::chain(steps), async |engine| counted(engine, INPUT).await).await
-}
+impl Shape {
+    fn new(workflow: String, launches: usize) -> Self {
+        Self { workflow, input: INPUT.into(), decisions: Vec::new(), launches, depth: 1 }
+    }
 
-pub(crate) async fn output(bytes: usize) -> Result<Value> {
-    let text: String = "A line of \"quoted\" text, naïve and long.\n".chars().cycle().take(bytes).collect();
-    let input = json!({ "n": 0, "repo": text }).to_string();
-    measure(&workload::chain(3), async |engine| counted(engine, &input).await).await
-}
+    pub(super) fn chain(steps: usize) -> Self {
+        Self { depth: steps, ..Self::new(workload::chain(steps), steps) }
+    }
 
-pub(crate) async fn wide(steps: usize) -> Result<Value> {
-    let branches: String = (0..steps).map(|index| counting(&format!("id: s{index}, after: []"))).collect();
-    let all: Vec<_> = (0..steps).map(|index| format!("s{index}")).collect();
-    let workflow = format!("steps:\n{branches}{}", counting(&format!("id: join, after: [{}]", all.join(", "))));
-    measure(&workflow, async |engine| launching(engine, steps + 1).await).await
-}
+    pub(super) fn output(bytes: usize) -> Self {
+        let text: String = "A line of \"quoted\" text, naïve and long.\n".chars().cycle().take(bytes).collect();
+        Self { input: json!({ "n": 0, "repo": text }).to_string(), ..Self::chain(3) }
+    }
 
-pub(crate) async fn fan_out(items: usize) -> Result<Value> {
-    let keys = format!("id: each, for_each: '{:?}', max_items: {items}, max_parallel: 16", vec![0; items]);
-    measure(&format!("steps:\n{}", counting(&keys)), async |engine| launching(engine, items).await).await
-}
+    pub(super) fn wide(steps: usize) -> Self {
+        let ids: Vec<_> = (1..steps).map(|index| format!("s{index}")).collect();
+        let branches: String = ids.iter().map(|id| counting(&format!("id: {id}, after: []"))).collect();
+        Self::new(format!("steps:\n{branches}{}", counting(&format!("id: join, after: [{}]", ids.join(", ")))), steps)
+    }
 
-pub(crate) async fn long_loop(passes: usize) -> Result<Value> {
-    let gate = format!(
-        "{{id: done, kind: gate, gate: 'paseo.loop.iteration == {passes}', loop_to: work, loop_max: {passes}}}"
-    );
-    let workflow = format!("steps:\n{}  - {gate}", counting("id: work"));
-    measure(&workflow, async |engine| launching(engine, passes).await).await
-}
+    pub(super) fn fan_out(items: usize) -> Self {
+        let keys = format!("id: each, for_each: '{:?}', max_items: {items}, max_parallel: 16", vec![0; items]);
+        Self::new(format!("steps:\n{}", counting(&keys)), items)
+    }
 
-pub(crate) async fn decisions(count: usize) -> Result<Value> {
-    let steps: String =
-        (0..count).map(|index| format!("  - {{id: d{index}, kind: decision, title: Go?, role: team}}\n")).collect();
-    let drive = async |engine: &Engine| {
-        let run = engine.start(Start::new("main", "")).await?;
-        let votes = async {
-            for index in 0..count {
-                engine.vote(run, Ballot::new(format!("d{index}"), "lead", Outcome::Approve)).await?;
-            }
-            Ok(())
-        };
-        Ok(tokio::try_join!(engine.wait(run), votes)?.0)
-    };
-    measure(&format!("roles: {{team: [lead]}}\nsteps:\n{steps}"), drive).await
+    pub(super) fn long_loop(passes: usize) -> Self {
+        let gate = format!(
+            "{{id: done, kind: gate, gate: 'paseo.loop.iteration == {passes}', loop_to: work, loop_max: {passes}}}"
+        );
+        Self::new(format!("steps:\n{}  - {gate}", counting("id: work")), passes)
+    }
+
+    /// Each has these further `keys`.
+    pub(super) fn decisions(count: usize, keys: &str) -> Self {
+        let decisions: Vec<_> = (0..count).map(|index| format!("d{index}")).collect();
+        let step = |id| format!("  - {{id: {id}, kind: decision, title: Go?, role: team{keys}}}\n");
+        let workflow = format!("roles: {{team: [bench]}}\nsteps:\n{}", decisions.iter().map(step).collect::<String>());
+        Self { decisions, ..Self::new(workflow, 0) }
+    }
+
+    /// Checks a run by its status and the results of its agents, the last of which must have counted to `count`.
+    pub(super) fn check<'a>(&self, status: &str, results: impl Iterator<Item = &'a Value>, count: usize) -> Result<()> {
+        ensure!(status == "succeeded", "the run is {status}");
+        let results: Vec<_> = results.collect();
+        ensure!(results.len() == self.launches, "there are {} results of {}", results.len(), self.launches);
+        if let Some(last) = results.last() {
+            let mut expected: Value = self.input.parse()?;
+            expected["n"] = count.into();
+            ensure!(**last == expected, "the last result is wrong");
+        }
+        Ok(())
+    }
 }

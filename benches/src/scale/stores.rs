@@ -1,21 +1,24 @@
-//! An engine that has many workflows, many finished runs or many waiting ones.
+//! An engine that has many workflows, or many runs that are finished, waiting or interrupted.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use paseo_benches::load::{Caller, phase};
-use paseo_benches::process::{Usage, cpu_percent};
-use paseo_benches::workload::{self, Counter, HUB, INPUT, Library};
+use futures::future::try_join_all;
 use paseo_engine::store::{RunQuery, SqliteStore};
-use paseo_engine::{Ballot, Engine, Event, Fact, Outcome, Plan, Router, RunStatus, Start};
+use paseo_engine::{
+    AgentExit, AgentRunner, Ballot, Engine, Event, Execution, Fact, Launch, Outcome, Plan, Router, RunStatus, Start,
+};
 use serde_json::{Value, json};
 
-use crate::median_ms;
+use crate::load::{Caller, phase};
+use crate::process::{Usage, cpu_percent};
+use crate::workload::{self, Counter, HUB, INPUT, Library};
+use crate::{median, median_ms, millis};
 
 const CALLERS: usize = 100;
 
-async fn open(plan: &Plan, dir: &Path) -> Result<Engine> {
+pub(super) async fn open(plan: &Plan, dir: &Path) -> Result<Engine> {
     Ok(Engine::builder(plan.clone(), SqliteStore::open(dir.join("runs.db"))?).runner(Counter).start().await?)
 }
 
@@ -50,7 +53,6 @@ async fn everyday(plan: &Plan, dir: &Path) -> Result<Value> {
         starts.push(began.elapsed());
         engine.shutdown().await;
     }
-    starts.sort_unstable();
     let engine = open(plan, dir).await?;
     let run_ms = median_ms(2001, async || {
         let run = engine.submit(mention(0)).await?.runs.pop().context("the event started nothing")?;
@@ -63,13 +65,12 @@ async fn everyday(plan: &Plan, dir: &Path) -> Result<Value> {
     })
     .await?;
     engine.shutdown().await;
-    let start_ms = paseo_benches::rounded(starts[starts.len() / 2].as_secs_f64() * 1000.0);
-    Ok(json!({ "start_ms": start_ms, "run_ms": run_ms, "list_ms": list_ms }))
+    Ok(json!({ "start_ms": median(starts), "run_ms": run_ms, "list_ms": list_ms }))
 }
 
-pub(crate) async fn workflows(count: usize) -> Result<Value> {
+pub(super) async fn workflows(count: usize) -> Result<Value> {
     let plan = listening(count)?;
-    let mut result = everyday(&plan, paseo_benches::data_dir()?.path()).await?;
+    let mut result = everyday(&plan, crate::data_dir()?.path()).await?;
     let (router, events) = (Router::new(&plan), (0..1000).map(|index| mention(index % count)).collect::<Vec<_>>());
     let thousand_ms = median_ms(21, async || {
         ensure!(events.iter().all(|event| router.route(event).matches.len() == 1), "an event went astray");
@@ -79,8 +80,8 @@ pub(crate) async fn workflows(count: usize) -> Result<Value> {
     Ok(result)
 }
 
-pub(crate) async fn finished(runs: usize) -> Result<Value> {
-    let (plan, dir) = (listening(1)?, paseo_benches::data_dir()?);
+pub(super) async fn finished(runs: usize) -> Result<Value> {
+    let (plan, dir) = (listening(1)?, crate::data_dir()?);
     let library = Library(open(&plan, dir.path()).await?);
     if runs > 0 {
         fill(&library, runs).await?;
@@ -101,10 +102,10 @@ impl Caller for Asker {
     }
 }
 
-pub(crate) async fn waiting(runs: usize) -> Result<Value> {
+pub(super) async fn waiting(runs: usize) -> Result<Value> {
     let ask = "  - {id: ok, kind: decision, title: 'Ship ${{ steps.s0.outputs.repo }}?', role: team, due: 7d}";
     let plan = workload::plan(&format!("roles: {{team: [lead], others: [guest]}}\n{}{ask}", workload::chain(1)))?;
-    let dir = paseo_benches::data_dir()?;
+    let dir = crate::data_dir()?;
     let asker = Asker(open(&plan, dir.path()).await?);
     fill(&asker, runs).await?;
     asker.0.shutdown().await;
@@ -135,4 +136,38 @@ pub(crate) async fn waiting(runs: usize) -> Result<Value> {
         "restart_ms": restart_ms, "idle_cpu_percent": idle_cpu_percent, "rss_mib": rss_mib,
         "inbox_ms": inbox_ms, "empty_inbox_ms": empty_inbox_ms, "vote_to_end_ms": vote_to_end_ms,
     }))
+}
+
+/// An agent that never ends.
+struct Stuck;
+
+#[async_trait::async_trait]
+impl AgentRunner for Stuck {
+    async fn run(&self, _: Launch, _: Execution) -> AgentExit {
+        std::future::pending().await
+    }
+}
+
+/// Times a restart after `runs` runs have lost their host in their first step, until all of them have succeeded.
+pub(super) async fn recovery(runs: usize) -> Result<Value> {
+    let (plan, dir) = (workload::plan(&workload::chain(3))?, crate::data_dir()?);
+    let doomed = Engine::builder(plan.clone(), SqliteStore::open(dir.path().join("runs.db"))?).runner(Stuck);
+    // Its runtime is dropped with every task on it, so the engine stores nothing on its way out.
+    let crash = move || {
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let engine = doomed.start().await?;
+            anyhow::Ok(try_join_all((0..runs).map(|_| engine.start(Start::new("main", INPUT)))).await?)
+        })
+    };
+    let interrupted = tokio::task::spawn_blocking(crash).await??;
+
+    let began = Instant::now();
+    let engine = open(&plan, dir.path()).await?;
+    let ready_ms = millis(began.elapsed());
+    let ended = try_join_all(interrupted.into_iter().map(|run| engine.wait(run))).await?;
+    let all_succeeded_ms = millis(began.elapsed());
+    ended.iter().try_for_each(workload::check)?;
+    ensure!(ended.iter().all(|run| run.steps[0].attempt == 2), "a run was not interrupted");
+    engine.shutdown().await;
+    Ok(json!({ "ready_ms": ready_ms, "all_succeeded_ms": all_succeeded_ms, "rss_mib": Usage::own().rss_mib }))
 }
