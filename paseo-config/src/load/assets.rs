@@ -1,6 +1,6 @@
 //! The files that steps name: partials and schemas. Each is read and parsed once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use paseo_expr::Template;
@@ -22,6 +22,8 @@ pub(crate) struct Assets<'a> {
     partials_folder: &'static str,
     partials: Mutex<BTreeMap<String, Arc<Partial>>>,
     schemas: Mutex<BTreeMap<String, SchemaFile>>,
+    /// Those with nothing to report, by their JSON. Steps with the same one share it, and so its validator.
+    clean_schemas: Mutex<HashMap<String, Arc<Schema>>>,
 }
 
 pub(super) struct Partial {
@@ -42,7 +44,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'a> Assets<'a> {
     pub(super) fn new(sources: &'a Sources, layout: Option<Layout>) -> Self {
         let partials_folder = if layout == Some(Layout::SingleFile) { SINGLE_FILE_PARTIALS } else { BUNDLE_PARTIALS };
-        Self { sources, partials_folder, partials: Mutex::default(), schemas: Mutex::default() }
+        Self { sources, partials_folder, partials: Mutex::default(), schemas: Mutex::default(), clean_schemas: Mutex::default() }
     }
 
     /// The partial that an `include` names.
@@ -77,7 +79,7 @@ impl<'a> Assets<'a> {
     pub(crate) fn schema(&self, output: Node<'_>) -> Option<Arc<Schema>> {
         let source = super::steps::exactly_one(output, &["schema", "schema_file"])?;
         if source.key() == "schema" {
-            return inline_schema(source);
+            return self.inline_schema(source);
         }
         let written = relative_path(source, false)?;
         let path = format!("{ROOT}/{written}");
@@ -104,10 +106,32 @@ impl<'a> Assets<'a> {
                 Some(Ok(schema)) if schema.slips().is_empty() => (Some(Arc::new(schema)), Vec::new()),
                 _ => {
                     let document = Document::parse(file);
-                    (document.root().and_then(inline_schema), document.file.take_problems())
+                    (document.root().and_then(|root| self.inline_schema(root)), document.file.take_problems())
                 }
             };
         schemas.entry(path).or_insert(SchemaFile { bytes, schema, problems }).schema.clone()
+    }
+
+    fn inline_schema(&self, node: Node<'_>) -> Option<Arc<Schema>> {
+        let json = Some(node).filter(|node| !node.is_rejected())?.json();
+        let text = json.to_string();
+        if let Some(known) = locked(&self.clean_schemas).get(&text) {
+            return Some(Arc::clone(known));
+        }
+        let refuse = |fault: crate::Violation| {
+            node.follow(&fault.path).report(Code::InvalidSchema, "this is not a valid JSON Schema").help(fault.message);
+        };
+        let schema = Arc::new(Schema::new(json).map_err(refuse).ok()?);
+        let slips = schema.slips();
+        if slips.is_empty() {
+            locked(&self.clean_schemas).insert(text, Arc::clone(&schema));
+        }
+        for (pointer, meant) in slips {
+            let slip = node.follow(&pointer);
+            let message = format!("`{}` is no keyword of JSON Schema, and is ignored", slip.key());
+            slip.report_key(Code::UnknownKeyword, message).suggest(meant, [meant]);
+        }
+        Some(schema)
     }
 
     /// The size of the schema file that `output` names, which the plan holds a copy of for each step.
@@ -162,22 +186,6 @@ impl<'a> Assets<'a> {
             }))
             .collect()
     }
-}
-
-fn inline_schema(node: Node<'_>) -> Option<Arc<Schema>> {
-    if node.is_rejected() {
-        return None;
-    }
-    let refuse = |fault: crate::Violation| {
-        node.follow(&fault.path).report(Code::InvalidSchema, "this is not a valid JSON Schema").help(fault.message);
-    };
-    let schema = Schema::new(node.json()).map_err(refuse).ok()?;
-    for (pointer, meant) in schema.slips() {
-        let slip = node.follow(&pointer);
-        slip.report_key(Code::UnknownKeyword, format!("`{}` is no keyword of JSON Schema, and is ignored", slip.key()))
-            .suggest(meant, [meant]);
-    }
-    Some(Arc::new(schema))
 }
 
 /// A path that cannot leave the folder it starts in. Hub percent-decodes the path of a partial, so `decode` does too.

@@ -1,6 +1,8 @@
 //! Input at a limit loads, and input past one is refused.
 
-use super::{MAIN, check, codes_of, project, with};
+use std::sync::Arc;
+
+use super::{MAIN, check, codes_of, project, with, workflow};
 use crate::{Sources, limits};
 
 fn numbered(count: usize, line: impl Fn(usize) -> String) -> String {
@@ -57,6 +59,7 @@ fn input_past_a_limit_is_refused() {
     for (what, sources) in [
         ("file size", with(project(one), MAIN, &"#".repeat(limits::FILE_BYTES + 1))),
         ("brackets", project(&format!("steps: {}", "[".repeat(1_000_000)))),
+        ("brackets among closers that are text", project(&format!("steps: {}", "[']', # ]\n ".repeat(50_000)))),
         ("one long list", project(&format!("steps:\n- [{}]", "a,".repeat(limits::VALUES + 9)))),
         ("block nesting", project(&format!("steps:\n{}", "- ".repeat(300_000)))),
         ("nested aliases", project(&format!("values:\n  l0: &l0 x\n{laughs}"))),
@@ -118,4 +121,17 @@ fn a_flood_of_keys_or_commands_is_one_error() {
     let run = "  - -exec\n  - env\n".repeat(10_000);
     let body = format!("steps:\n- id: a\n  kind: command\n  run:\n{run}  - ls\n  - $<< paseo.prompt >>");
     assert_eq!(codes_of(&project(&body)), ["untrusted-code"]);
+}
+
+#[test]
+fn steps_with_the_same_schema_share_it() {
+    let steps = |keyword: &str| {
+        let step = |n| format!("  - {{id: s{n}, prompt: p, output: {{schema: {{{keyword}: [k{}]}}}}}}\n", n / 2);
+        format!("steps:\n{}", numbered(3, step))
+    };
+    let workflow = workflow(&steps("required"));
+    let schema = |step: usize| workflow.steps[step].kind.process().unwrap().output.as_ref().unwrap();
+    assert!(Arc::ptr_eq(schema(0), schema(1)));
+    assert_eq!(schema(2).json()["required"][0], "k1");
+    assert_eq!(codes_of(&project(&steps("requried"))), ["unknown-keyword"; 3]);
 }

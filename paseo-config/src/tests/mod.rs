@@ -12,6 +12,8 @@ mod warnings;
 
 use std::sync::Arc;
 
+use proptest::test_runner::{Config, RngSeed};
+
 use crate::{Checked, Loader, Sources, Workflow};
 
 const HUB: &str = "\
@@ -54,6 +56,12 @@ fn codes_of(sources: &Sources) -> Vec<&'static str> {
 fn assert_codes(body: &str, expected: &[&str]) {
     let sources = project(body);
     assert_eq!(codes_of(&sources), expected, "{body}\n{}", check(&sources).diagnostics);
+}
+
+pub(crate) fn seeded() -> Config {
+    let default = Config::default();
+    let rng_seed = if matches!(default.rng_seed, RngSeed::Random) { RngSeed::Fixed(7) } else { default.rng_seed };
+    Config { rng_seed, failure_persistence: None, ..default }
 }
 
 /// A file of the repository, which is not part of the published crate.

@@ -5,19 +5,13 @@ use std::sync::LazyLock;
 use paseo_expr::Context;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
-use super::{check, conformance, project};
+use super::{check, conformance, project, seeded};
 use crate::check::ancestry::Ancestry;
 use crate::plan::Order;
 use crate::{Directive, DraftOptions, GraphFormat, Loader, ResolveError, Sources, StepKind, Workflow, graph};
-
-fn config() -> Config {
-    let default = Config::default();
-    let rng_seed = if matches!(default.rng_seed, RngSeed::Random) { RngSeed::Fixed(7) } else { default.rng_seed };
-    Config { rng_seed, failure_persistence: None, ..default }
-}
 
 static PROJECTS: LazyLock<Vec<Sources>> = LazyLock::new(|| {
     let hubs = conformance::cases().filter(|case| case["verdict"] == "accept").map(|case| conformance::sources(&case));
@@ -120,7 +114,7 @@ fn assert_settles(sources: &Sources) {
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn no_text_panics(project in any::<Index>(), file in any::<Index>(), edits in edits()) {
@@ -219,7 +213,7 @@ fn an_authority_field_is_always_in_the_set_proved_at_load() {
     let resolved = std::cell::Cell::new(0);
     let run = (select(&["a", "b", "c", "evil"][..]), any::<bool>(), any::<bool>(), select(&["a", "b"][..]));
     let strategy = (expression(), field_schema(), prop::collection::vec(run, 12));
-    let outcome = TestRunner::new(config()).run(&strategy, |(expression, field, runs)| {
+    let outcome = TestRunner::new(seeded()).run(&strategy, |(expression, field, runs)| {
         let schema = json!({
             "properties": {"m": field, "list": {"items": field.get("$id").map_or(&field, |_| &Value::Bool(true))}},
             "definitions": {"closed": {"enum": ["b"]}, "open": {}, "a b": {}, "a%20b": {"enum": ["a"]}},

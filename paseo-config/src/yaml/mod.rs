@@ -4,6 +4,7 @@
 
 mod parse;
 mod position;
+mod size;
 
 use std::ops::Range;
 use std::sync::OnceLock;

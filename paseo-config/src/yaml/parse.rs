@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
 use serde_json::Number;
 
-use super::{Data, Slot, Stretch, Tree, position};
+use super::{Data, Slot, Stretch, Tree, position, size};
 use crate::diagnostic::{Code, File};
 use crate::limits;
 
@@ -18,7 +18,7 @@ pub(super) fn parse(file: &File) -> Option<(Tree, Vec<u32>)> {
     if file.has_errors() {
         return None;
     }
-    if might_be_huge(&file.text) {
+    if size::might_be_huge(&file.text) {
         position::measure(file)?;
     }
     let budget = (file.text.len().max(1024) * limits::ALIAS_GROWTH).min(limits::EXPANDED_BYTES);
@@ -47,12 +47,6 @@ fn without_closing_rule(text: &str) -> &str {
 /// The YAML text of a value.
 pub(crate) fn to_yaml(value: &impl Serialize) -> Result<String, String> {
     serde_yaml::to_string(value).map_err(|error| error.to_string())
-}
-
-/// `serde_yaml` holds a whole document's events before we see one, and takes quadratic time over open brackets.
-fn might_be_huge(text: &str) -> bool {
-    let count = |marks: &[u8]| text.bytes().filter(|byte| marks.contains(byte)).count();
-    text.len() > 2048 && (count(b"[{") > 2048 || count(b",:-?&*!#\"'") > limits::VALUES / 2)
 }
 
 pub(super) fn too_deep() -> String {
