@@ -62,6 +62,12 @@ impl Ancestry {
         forwards.zip(backwards).any(|(ahead, behind)| self.on_one_branch(ahead, to) || self.on_one_branch(from, behind))
     }
 
+    /// Whether a rewind to `to` resets `step`. `order` is what this was made from.
+    pub(crate) fn resets(&self, order: &Order, to: usize, step: usize) -> bool {
+        let beside = order.outwards(step).find(|&outer| order.parent[outer] == order.parent[to]);
+        beside.is_some_and(|outer| outer == to || self.is_ancestor(to, outer))
+    }
+
     fn on_one_branch(&self, upper: usize, lower: usize) -> bool {
         (self.first[upper]..self.first[upper] + self.size[upper]).contains(&self.first[lower])
     }

@@ -251,8 +251,7 @@ impl<'a> Outline<'a> {
 
     /// Whether a rewind to `to` resets `step`.
     fn resets(&self, to: usize, step: usize) -> bool {
-        let beside = self.order.outwards(step).find(|&outer| self.order.parent[outer] == self.order.parent[to]);
-        self.ancestry.is_none() || beside.is_some_and(|outer| outer == to || self.is_ancestor(to, outer))
+        self.ancestry.as_ref().is_none_or(|ancestry| ancestry.resets(&self.order, to, step))
     }
 
     /// Whether one rewind resets both steps.

@@ -193,6 +193,12 @@ pub enum PromptBlock {
     File(String),
 }
 
+impl PromptBlock {
+    pub(crate) fn template(&self) -> Option<&Template> {
+        if let Self::Text(template) = self { Some(template) } else { None }
+    }
+}
+
 /// Permission to send one type of output.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -214,7 +214,7 @@ impl Reach {
 }
 
 /// The steps that a rewind to `to` runs again.
-pub(super) fn reset_by(workflow: &Workflow, to: usize) -> impl Iterator<Item = usize> + use<> {
+fn reset_by(workflow: &Workflow, to: usize) -> impl Iterator<Item = usize> + use<> {
     workflow.descendants(to).into_iter().chain([to])
 }
 

@@ -6,7 +6,6 @@ use std::fmt;
 use paseo_expr::{BinaryOp, Expr, Function, Key, LoopField, Node, NodeKind, Root, StepField, Template};
 use serde::Serialize;
 
-use super::bounds::reset_by;
 use super::{Done, GrantKind, StepReport};
 use crate::check::ancestry::Ancestry;
 use crate::plan::{EnvPart, InputType, Join, Order, Program, PromptBlock, Session, Step, StepKind, Workflow};
@@ -102,24 +101,25 @@ pub(super) fn find(workflow: &Workflow, steps: &[StepReport], done: &Done<'_>) -
 
 struct Flow<'w> {
     workflow: &'w Workflow,
+    order: Order,
     ancestry: Ancestry,
     decisions: Vec<usize>,
-    /// The gates that rewind with feedback: their position, the feedback, and the steps that then read it.
-    feedback: Vec<(usize, &'w Template, HashSet<usize>)>,
+    /// The gates that rewind with feedback: their position, the feedback, and the step that they go back to.
+    feedback: Vec<(usize, &'w Template, usize)>,
 }
 
 impl<'w> Flow<'w> {
     fn new(workflow: &'w Workflow) -> Self {
         let steps = || workflow.steps.iter().enumerate();
         let feedback = |(index, step): (usize, &'w Step)| match &step.kind {
-            StepKind::Gate(gate) => {
-                Some((index, gate.feedback.as_ref()?, reset_by(workflow, gate.rewind?.to).collect()))
-            }
+            StepKind::Gate(gate) => Some((index, gate.feedback.as_ref()?, gate.rewind?.to)),
             _ => None,
         };
+        let order = Order::new(workflow.steps.iter().map(|step| (step.parent, step.after.clone())));
         Self {
             workflow,
-            ancestry: Ancestry::new(&Order::new(workflow.steps.iter().map(|step| (step.parent, step.after.clone())))),
+            ancestry: Ancestry::new(&order),
+            order,
             decisions: steps()
                 .filter(|(_, step)| matches!(step.kind, StepKind::Decision(_)))
                 .map(|(at, _)| at)
@@ -150,10 +150,7 @@ impl<'w> Flow<'w> {
         let mut session = None;
         match &step.kind {
             StepKind::Agent(agent) => {
-                let blocks = agent.prompt.iter();
-                templates.extend(
-                    blocks.filter_map(|block| if let PromptBlock::Text(text) = block { Some(text) } else { None }),
-                );
+                templates.extend(agent.prompt.iter().filter_map(PromptBlock::template));
                 session = match agent.session {
                     Session::New => None,
                     Session::Step(source) if source == index || self.decided(Some(source), index) => None,
@@ -213,7 +210,7 @@ impl<'w> Flow<'w> {
             Root::Value(name) => self.workflow.values.get(name).map(|expr| (expr, reader)).into_iter().collect(),
             Root::Item => self.workflow.steps[reader].for_each.iter().map(|each| (&each.items, reader)).collect(),
             Root::Loop(LoopField::Feedback) => (self.feedback.iter())
-                .filter(|(_, _, readers)| readers.contains(&reader))
+                .filter(|(_, _, to)| self.ancestry.resets(&self.order, *to, reader))
                 .flat_map(|&(gate, feedback, _)| feedback.exprs().map(move |expr| (expr, gate)))
                 .collect(),
             _ => Vec::new(),

@@ -1,6 +1,6 @@
 //! What a workflow can do that an earlier revision of it could not.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use serde::Serialize;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::text::{dollars, figure, why};
 use super::{Bound, WorkflowReport};
 use crate::grammar::lexical::written_long;
-use crate::plan::{FactRule, Senders, StepKind, Workflow};
+use crate::plan::{FactRule, Join, Senders, StepKind, Workflow};
 
 /// One piece of authority that was gained. It displays as a sentence.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -43,7 +43,8 @@ impl Restriction {
         let texts =
             [("connection", &filters.connection), ("pattern", &filters.pattern), ("contains", &filters.contains)];
         let facts = filters.facts.iter().filter(|filter| filter.events.iter().any(|name| name == event));
-        (texts.into_iter().filter_map(|(key, value)| Some(one(key, value.clone()?))))
+        (texts.into_iter().filter(|(key, _)| filters.binds(key, event)))
+            .filter_map(|(key, value)| Some(one(key, value.clone()?)))
             .chain(facts.map(|filter| Self {
                 key: filter.key.clone(),
                 rule: filter.rule,
@@ -147,14 +148,8 @@ fn raised<T: PartialOrd>(what: &str, then: &Bound<T>, now: &Bound<T>, show: impl
         .collect()
 }
 
-/// The decisions that are gone, may now be skipped, or no longer hold back a step that they did.
+/// The decisions that are gone, may now be passed by, or no longer hold back a step that they did.
 fn unguarded(then: &Workflow, now: &Workflow) -> Vec<Gain> {
-    fn held(workflow: &Workflow, decision: usize) -> std::collections::BTreeSet<&str> {
-        let outwards = std::iter::successors(Some(decision), |&inner| workflow.steps[inner].parent);
-        let waiting = outwards.flat_map(|outer| workflow.successors(outer));
-        let steps = waiting.flat_map(|&next| super::bounds::reset_by(workflow, next));
-        steps.map(|step| workflow.steps[step].id.as_str()).collect()
-    }
     let is_decision = |workflow: &Workflow, index: usize| matches!(workflow.steps[index].kind, StepKind::Decision(_));
     let mut gains = Vec::new();
     for (before, old) in then.steps.iter().enumerate().filter(|(index, _)| is_decision(then, *index)) {
@@ -163,10 +158,7 @@ fn unguarded(then: &Workflow, now: &Workflow) -> Vec<Gain> {
             gain("this decision is no longer asked".to_owned());
             continue;
         };
-        let condition = now.steps[after].condition.as_ref().map(|condition| condition.as_str());
-        if let Some(condition) = condition.filter(|new| old.condition.as_ref().is_none_or(|old| old.as_str() != *new)) {
-            gain(format!("is asked only if {condition}"));
-        }
+        ways_past(now, after).difference(&ways_past(then, before)).cloned().for_each(&mut gain);
         let (was_held, is_held) = (held(then, before), held(now, after));
         let freed: Vec<_> = was_held.difference(&is_held).filter(|id| now.step_index(id).is_some()).collect();
         if !freed.is_empty() {
@@ -174,4 +166,24 @@ fn unguarded(then: &Workflow, now: &Workflow) -> Vec<Gain> {
         }
     }
     gains
+}
+
+/// How a run can go on without a decision's answer, through its own keys or those of a parallel around it.
+fn ways_past(workflow: &Workflow, decision: usize) -> BTreeSet<String> {
+    let mut ways = BTreeSet::new();
+    for step in workflow.outwards(decision).map(|outer| &workflow.steps[outer]) {
+        ways.extend(step.condition.as_ref().map(|condition| format!("is asked only if {condition}")));
+        if matches!(&step.kind, StepKind::Parallel(group) if group.join == Join::Any) {
+            ways.insert(format!("is not waited for if another step of `{}` succeeds first", step.id));
+        }
+    }
+    ways
+}
+
+/// The ids of the steps that wait for a decision.
+fn held(workflow: &Workflow, decision: usize) -> BTreeSet<&str> {
+    let following = |outer: usize| {
+        workflow.descendants(outer).into_iter().filter(move |&step| workflow.outwards(step).all(|own| own != outer))
+    };
+    workflow.outwards(decision).flat_map(following).map(|step| workflow.steps[step].id.as_str()).collect()
 }

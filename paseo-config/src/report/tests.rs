@@ -28,6 +28,11 @@ fn exposures(main: &str, others: &[&str]) -> Vec<String> {
     report(main, others).exposures.iter().map(|exposure| format!("{:?} {}", exposure.source, exposure.step)).collect()
 }
 
+fn gained(now: &str, then: &str) -> Vec<String> {
+    let report = Report::against(&plan(now, &[]), &plan(then, &[])).workflows.remove(0);
+    report.gained.unwrap().iter().map(ToString::to_string).collect()
+}
+
 fn causes<T>(bound: &Bound<T>) -> Vec<(Cause, String)> {
     bound.unbounded.iter().map(|way| (way.cause, way.steps.join(" "))).collect()
 }
@@ -196,10 +201,6 @@ fn text_is_followed_into_calls_and_sessions() {
 
 #[test]
 fn an_edit_gains_exactly_what_it_widens() {
-    let gained = |now: &str, then: &str| -> Vec<String> {
-        let report = Report::against(&plan(now, &[]), &plan(then, &[])).workflows.remove(0);
-        report.gained.unwrap().iter().map(ToString::to_string).collect()
-    };
     assert_eq!(gained(SHIP, SHIP), [""; 0]);
     for (old, new, expected) in [
         ("from_users: [ann]", "from_users: [ann, cy]", "cy can start it with github.issue_comment"),
@@ -234,4 +235,30 @@ fn an_edit_gains_exactly_what_it_widens() {
 fn a_workflow_cannot_add_lines_to_its_own_report() {
     let text = report("steps: [{id: a, prompt: x, tools: [\"p\\n  Gained nothing\"]}]", &[]).to_string();
     assert!(text.contains("uses p   Gained nothing"), "{text}");
+}
+
+#[test]
+fn a_way_past_a_decision_is_a_gain_wherever_it_is_written() {
+    let main = |group: &str, ask: &str| {
+        let inside = format!("[{{id: ask, kind: decision, title: t, {ask}}}, {{id: other, kind: gate, gate: true}}]");
+        format!("steps: [{{id: both, kind: parallel, steps: {inside}, {group}}}, {{id: edit, prompt: x}}]")
+    };
+    for (group, ask, expected) in [
+        ("", "if: paseo.prompt", "`ask`: is asked only if paseo.prompt"),
+        ("if: paseo.prompt", "", "`ask`: is asked only if paseo.prompt"),
+        ("join: any", "", "`ask`: is not waited for if another step of `both` succeeds first"),
+    ] {
+        assert_eq!(gained(&main(group, ask), &main("", "")), [expected]);
+        assert_eq!(gained(&main("", ""), &main(group, ask)), [""; 0]);
+    }
+    let at_once = main("", "").replace("id: edit", "id: edit, after: []");
+    assert_eq!(gained(&at_once, &main("", "")), ["`ask`: no longer holds back `edit`"]);
+}
+
+#[test]
+fn a_filter_is_shown_only_for_the_events_that_it_binds() {
+    let main =
+        "on: [slack.mention, manual.run]\nfilters: {from_users: [ann], contains: go}\nsteps: [{id: a, prompt: x}]";
+    let triggers: Vec<_> = report(main, &[]).triggers.iter().map(ToString::to_string).collect();
+    assert_eq!(triggers, ["slack.mention from ann (contains: go)", "manual.run from ann"]);
 }

@@ -166,6 +166,8 @@ proptest! {
         for step in 0..steps.len() {
             let quick: Vec<_> = (0..steps.len()).filter(|&other| ancestry.is_ancestor(other, step)).collect();
             prop_assert_eq!(quick, order.ancestors(step));
+            let reset: Vec<_> = (0..steps.len()).filter(|&other| other != step && ancestry.resets(&order, step, other)).collect();
+            prop_assert_eq!(reset, order.descendants(step));
         }
     }
 }
