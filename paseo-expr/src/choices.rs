@@ -15,6 +15,28 @@ use crate::{
 };
 
 /// What a workflow declares about the data that its expressions read.
+///
+/// ```
+/// use paseo_expr::{Domain, Expr, Path, Root, Template};
+/// use serde_json::Value;
+///
+/// struct Sizes;
+///
+/// impl Domain for Sizes {
+///     fn possible(&self, path: &Path) -> Option<Vec<Value>> {
+///         (path.root == Root::Input("size".into())).then(|| vec!["small".into(), "large".into()])
+///     }
+///
+///     fn value(&self, _: &str) -> Option<&Expr> {
+///         None
+///     }
+/// }
+///
+/// let choices = Template::parse("vm-${{ paseo.inputs.size }}")?.choices(&Sizes, None)?;
+/// assert_eq!(choices, ["vm-small", "vm-large"]);
+/// assert!(Template::parse("vm-${{ paseo.prompt }}")?.choices(&Sizes, None).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Domain {
     /// Every value that the whole path, segments included, can have; `None` if it is open.
     ///

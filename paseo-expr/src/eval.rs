@@ -15,6 +15,31 @@ use crate::{BinaryOp, EvalError, Expr, Function, Key, MAX_RENDERED_BYTES, Node, 
 ///
 /// Both methods should be free of effects and give the same answer throughout one evaluation. A value's dependencies
 /// are worked out before it is, so a root may be asked for although its branch is not taken; the answer is then unused.
+///
+/// ```
+/// use std::borrow::Cow;
+///
+/// use paseo_expr::{Expr, Root, Scope, Template, Unavailable};
+/// use serde_json::Value;
+///
+/// struct Message(Value);
+///
+/// impl Scope for Message {
+///     fn get(&self, root: &Root) -> Result<Cow<'_, Value>, Unavailable> {
+///         match root {
+///             Root::Prompt => Ok(Cow::Borrowed(&self.0)),
+///             _ => Err(Unavailable::Other("there is only a message".into())),
+///         }
+///     }
+///
+///     fn value(&self, _: &str) -> Option<&Expr> {
+///         None
+///     }
+/// }
+///
+/// assert_eq!(Template::parse("Re: ${{ paseo.prompt }}")?.render(&Message("Hello".into()))?, "Re: Hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Scope {
     /// The whole value of a root; the evaluator walks any further segments. Never called with [`Root::Value`].
     ///

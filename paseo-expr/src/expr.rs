@@ -15,6 +15,14 @@ use crate::{EvalError, Node, Path, Root, Scope, Span, SyntaxError, parse, truthy
 ///
 /// It prints and serializes as it was written, without the marker. Two expressions are equal if their trees are, so
 /// spacing and the kind of marker do not count. Cloning is cheap.
+///
+/// ```
+/// use paseo_expr::{Context, Expr};
+///
+/// let depth = Expr::parse("paseo.inputs.depth ?? 2")?;
+/// assert_eq!(*depth.eval(&Context::default())?, 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Expr(Arc<Parsed>);
 

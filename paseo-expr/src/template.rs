@@ -14,6 +14,14 @@ use crate::{EvalError, Expr, MAX_RENDERED_BYTES, NodeKind, Path, Scope, SyntaxEr
 /// Text with any number of `${{ }}` or `$<< >>` markers, which yields a string.
 ///
 /// It prints and serializes as it was written. Two templates are equal if their parts are. Cloning is cheap.
+///
+/// ```
+/// use paseo_expr::{Context, Template};
+///
+/// let context: Context = serde_json::from_str(r#"{"inputs": {"name": "Ann"}}"#)?;
+/// assert_eq!(Template::parse("Hello, ${{ paseo.inputs.name }}.")?.render(&context)?, "Hello, Ann.");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Template(Arc<Parsed>);
 
