@@ -36,6 +36,17 @@ struct Edge {
 const LABEL_WIDTH: usize = 60;
 
 /// Draws a workflow: its events, its steps with their conditions, their order, and its loops.
+///
+/// ```
+/// use paseo_config::{GraphFormat, Plan, graph};
+///
+/// let plan = Plan::from_files([
+///     (".paseo/hub.yml", "{}"),
+///     (".paseo/workflows/ask.yml", "{name: ask, steps: [{id: go, kind: decision, title: Go?}]}"),
+/// ])?;
+/// assert!(graph(&plan.workflows()[0], GraphFormat::Mermaid).contains("start --> s0"));
+/// # Ok::<(), paseo_config::Diagnostics>(())
+/// ```
 pub fn graph(workflow: &Workflow, format: GraphFormat) -> String {
     let (vertices, edges) = lay_out(workflow);
     let mut out = match format {

@@ -36,6 +36,8 @@
 //! | Get warnings too, or check against a host's own providers | [`Loader`], [`Catalogue`] |
 //! | Edit files in memory, or build them in Rust | [`Sources`] |
 //! | Let agents propose workflows | [`Directive`], [`Draft`] |
+//! | See what a workflow can do at most | [`report`] |
+//! | Read workflow tests | [`cases`] |
 //! | Draw a workflow, or help an editor | [`graph`], [`json_schema`] |
 
 pub mod cases;
@@ -45,7 +47,7 @@ mod diagnostic;
 mod draft;
 mod grammar;
 mod graph;
-pub mod limits;
+mod limits;
 mod load;
 mod plan;
 pub mod report;

@@ -1,42 +1,42 @@
 //! The largest input that loading accepts. Anything past a limit is refused with `limit-exceeded`.
 
 /// Bytes in one YAML or schema file.
-pub const FILE_BYTES: usize = 8 << 20;
+pub(crate) const FILE_BYTES: usize = 8 << 20;
 /// Bytes in all files of a project.
-pub const PROJECT_BYTES: usize = 64 << 20;
+pub(crate) const PROJECT_BYTES: usize = 64 << 20;
 /// Files in a project.
-pub const FILES: usize = 50_000;
-/// Levels of YAML nesting, and of folders.
-pub const NESTING: usize = 64;
+pub(crate) const FILES: usize = 50_000;
+/// Levels of YAML nesting.
+pub(crate) const NESTING: usize = 64;
 /// Values in one YAML file, once aliases are expanded, and punctuation marks in one string or bracketed value.
-pub const VALUES: usize = 500_000;
+pub(crate) const VALUES: usize = 500_000;
 /// How many times its own size aliases may make a file.
-pub const ALIAS_GROWTH: usize = 100;
-/// Bytes of one file with its aliases expanded, and of one workflow's partials and schema files as often as used.
-pub const EXPANDED_BYTES: usize = 32 << 20;
+pub(crate) const ALIAS_GROWTH: usize = 100;
+/// Bytes of one file with its aliases expanded, and of what one workflow's steps include, as often as they do.
+pub(crate) const EXPANDED_BYTES: usize = 32 << 20;
 /// Steps in one workflow.
-pub const STEPS: usize = 20_000;
+pub(crate) const STEPS: usize = 20_000;
 /// Entries under one workflow's `values`.
-pub const NAMED_VALUES: usize = 1_000;
+pub(crate) const NAMED_VALUES: usize = 1_000;
 /// Strings that one authority field, or agents that one inline agent, can become.
-pub const CHOICES: usize = paseo_expr::MAX_COMBINATIONS;
+pub(crate) const CHOICES: usize = paseo_expr::MAX_COMBINATIONS;
 /// Choices of all the authority fields of one workflow together.
-pub const ALL_CHOICES: usize = 200_000;
+pub(crate) const ALL_CHOICES: usize = 200_000;
 /// Workflows in a chain of calls.
-pub const CALL_DEPTH: usize = 16;
+pub(crate) const CALL_DEPTH: usize = 16;
 /// The largest `max_items` of a `for_each`.
-pub const ITEMS: usize = 100_000;
+pub(crate) const ITEMS: usize = 100_000;
 /// Partials that a project includes.
-pub const PARTIALS: usize = 100;
+pub(crate) const PARTIALS: usize = 100;
 /// Bytes in one partial.
-pub const PARTIAL_BYTES: usize = 1_000_000;
+pub(crate) const PARTIAL_BYTES: usize = 1_000_000;
 /// Bytes in all included partials.
-pub const ALL_PARTIALS_BYTES: usize = 5_000_000;
+pub(crate) const ALL_PARTIALS_BYTES: usize = 5_000_000;
 /// Characters in the path of a partial, schema file or prompt file.
-pub const PATH_CHARS: usize = 512;
+pub(crate) const PATH_CHARS: usize = 512;
 /// Directives that are looked for in one text.
-pub const DIRECTIVES: usize = 32;
+pub(crate) const DIRECTIVES: usize = 32;
 /// Bytes in one directive.
-pub const DIRECTIVE_BYTES: usize = 1 << 20;
+pub(crate) const DIRECTIVE_BYTES: usize = 1 << 20;
 /// Errors, and separately warnings, reported for one file.
-pub const DIAGNOSTICS: usize = 200;
+pub(crate) const DIAGNOSTICS: usize = 200;

@@ -155,6 +155,12 @@ impl Sources {
         paths.take_while(move |path| path.starts_with(folder)).filter(|path| !path.contains("/."))
     }
 
+    /// Those of them that are named as YAML files.
+    pub(crate) fn yaml_under<'s>(&'s self, folder: &'s str) -> impl Iterator<Item = &'s str> {
+        let is_yaml = |end: &str| end.eq_ignore_ascii_case("yml") || end.eq_ignore_ascii_case("yaml");
+        self.under(folder).filter(move |path| path.rsplit_once('.').is_some_and(|(_, end)| is_yaml(end)))
+    }
+
     pub(crate) fn has_triggers(&self) -> bool {
         let first = self.files.range(TRIGGERS.to_owned()..).next();
         self.has_triggers_folder || first.is_some_and(|(path, _)| path.starts_with(TRIGGERS))

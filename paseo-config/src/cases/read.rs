@@ -23,7 +23,7 @@ impl Case {
         if let Some(folder) = sources.obstacle() {
             return Err(folder.take_problems().into_iter().collect());
         }
-        read(&sources, sources.under(TESTS).filter(|path| path.ends_with(".yml") || path.ends_with(".yaml")), plan)
+        read(&sources, sources.yaml_under(TESTS), plan)
     }
 
     /// Reads the text of one file. `path` is what messages call it.

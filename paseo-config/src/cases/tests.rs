@@ -90,7 +90,7 @@ expect: {steps: {work: {status: failed}}, elapsed: 2d}";
 fn the_folder_is_for_cases_and_loading_a_project_ignores_it() {
     let project = tempfile::tempdir().unwrap();
     let case = "\u{feff}workflow: inner\r\ncases: [{name: one, expect: {path: [lint]}}]\r\n";
-    let others = [(".paseo/tests/deep/a.yaml", case), (".paseo/tests/README.md", "["), (".paseo/tests/b.yml", case)];
+    let others = [(".paseo/tests/deep/a.YAML", case), (".paseo/tests/README.md", "["), (".paseo/tests/b.yml", case)];
     let write = |(path, text): (&str, &str)| {
         let path = project.path().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -103,7 +103,7 @@ fn the_folder_is_for_cases_and_loading_a_project_ignores_it() {
 
     others.into_iter().for_each(write);
     let files: Vec<_> = Case::load(project.path(), &plan).unwrap().into_iter().map(|case| case.file).collect();
-    assert_eq!(files, [".paseo/tests/b.yml", ".paseo/tests/deep/a.yaml"]);
+    assert_eq!(files, [".paseo/tests/b.yml", ".paseo/tests/deep/a.YAML"]);
     write((".paseo/tests/b.yml", "["));
     assert_eq!(Case::load(project.path(), &plan).unwrap_err()[0].file, ".paseo/tests/b.yml");
     assert_eq!(crate::Loader::default().load(project.path()).diagnostics, before);

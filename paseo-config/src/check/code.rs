@@ -214,7 +214,6 @@ fn command(line: &[Argument<'_>], stdin: Option<usize>, depth: usize) -> Option<
 
 /// Untrusted text after the words that make a subcommand, or a container, run what follows.
 fn hidden_source(program: &str, arguments: &[Argument<'_>]) -> Option<usize> {
-    let runs_code = |program: &str| [&SHELLS[..], &INTERPRETERS, &EVALUATORS].concat().contains(&&*name(program));
     let opens = |pair: &[Argument<'_>]| match (program, pair[0].text, pair[1].text) {
         ("git", "submodule", "foreach") | ("git", "bisect", "run") => true,
         ("git", _, option) => option.starts_with("--exec") || option == "-x" && arguments[0].text == "rebase",
@@ -333,8 +332,7 @@ fn wrapper(
             if text.contains(char::is_whitespace) && program == "env" {
                 return first_untrusted(&arguments[at..]).or(stdin).and_then(refuse);
             }
-            let known = name(text);
-            if [&SHELLS[..], &INTERPRETERS, &EVALUATORS].concat().contains(&&*known) {
+            if runs_code(text) {
                 return command(&arguments[at..], stdin, depth + 1);
             }
         } else if operands > 0 {
@@ -345,6 +343,11 @@ fn wrapper(
     }
     // With no command, these start a shell.
     stdin.filter(|_| matches!(program, "chroot" | "doas" | "nsenter" | "sudo" | "unshare")).and_then(refuse)
+}
+
+fn runs_code(program: &str) -> bool {
+    let program = name(program);
+    SHELLS.iter().chain(&INTERPRETERS).chain(&EVALUATORS).any(|known| *known == program)
 }
 
 fn first_untrusted(arguments: &[Argument<'_>]) -> Option<usize> {

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet, normalize_untrusted_str};
 use serde::Serialize;
 
 pub use code::{Code, Severity};
@@ -66,19 +66,21 @@ impl Diagnostic {
             Severity::Warning => Level::WARNING,
         };
         let title = level.primary_title(self.message.as_str()).id(self.code.as_str());
-        let origin = Origin::path(self.file.as_str());
+        // Only the title and the source are cleared of terminal escapes by the renderer.
+        let file = normalize_untrusted_str(&self.file);
+        let origin = Origin::path(file.as_str());
         let mut group = match &self.excerpt {
             Some(Excerpt { text, line, marked }) if line.len() <= LONGEST_SHOWN_LINE => title.element(
                 Snippet::source(&text[line.clone()])
                     .line_start(self.line)
-                    .path(self.file.as_str())
+                    .path(file.as_str())
                     .annotation(AnnotationKind::Primary.span(marked.clone())),
             ),
             Some(_) => title.element(origin.line(self.line).char_column(self.column)),
             None => title.element(origin),
         };
         if let Some(help) = &self.help {
-            group = group.element(Level::HELP.message(help.as_str()));
+            group = group.element(Level::HELP.message(normalize_untrusted_str(help)));
         }
         if color { Renderer::styled() } else { Renderer::plain() }.render(&[group])
     }

@@ -55,8 +55,8 @@ pub(super) fn lower(directive: &Directive, plan: &Plan, options: &DraftOptions) 
         Lowering { plan, options, problems: File::named(FILE), retried: HashSet::new(), answering: HashSet::new() };
     let agent_stages = || stages.iter().filter(|stage| stage.kind == StageKind::Agent);
     let agents: HashMap<_, _> = agent_stages().filter_map(|stage| Some((&stage.id, lowering.agent(stage)?))).collect();
-    let has_tools = |agent: &str| plan.agents()[agent].options.get("finish").is_none_or(|finish| finish != "stdout");
-    lowering.answering = agents.iter().filter(|(_, agent)| has_tools(agent)).map(|(id, _)| identifier(id)).collect();
+    lowering.answering =
+        agents.iter().filter(|(_, agent)| plan.agents()[**agent].has_tools()).map(|(id, _)| identifier(id)).collect();
     lowering.retried = stages
         .iter()
         .filter_map(

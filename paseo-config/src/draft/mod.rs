@@ -5,7 +5,7 @@ mod lowering;
 mod restrictions;
 
 use std::io::{self, Write as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc};
 
 pub use directive::Directive;
@@ -113,9 +113,9 @@ impl Draft {
     ///
     /// # Errors
     ///
-    /// If the folder exists but cannot be listed.
+    /// If the folder is a symbolic link, or exists but cannot be listed.
     pub fn list(project_dir: impl AsRef<Path>) -> Result<Vec<String>, DraftError> {
-        let entries = match fs::read_dir(project_dir.as_ref().join(DRAFTS)) {
+        let entries = match fs::read_dir(unlinked(project_dir.as_ref(), DRAFTS)?) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(io_error(DRAFTS))?,
         };
@@ -154,8 +154,9 @@ impl Draft {
     ///
     /// # Errors
     ///
-    /// If the file cannot be removed.
+    /// If the folder is a symbolic link, or the file cannot be removed.
     pub fn discard(&self, project_dir: impl AsRef<Path>) -> Result<(), DraftError> {
+        unlinked(project_dir.as_ref(), DRAFTS)?;
         match fs::remove_file(project_dir.as_ref().join(self.path())) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(io_error(&self.path())(error)),
             _ => Ok(()),
@@ -163,13 +164,16 @@ impl Draft {
     }
 }
 
+/// Where a folder is on disk. An agent could make it a link, to have other files written or removed.
+fn unlinked(project: &Path, folder: &str) -> Result<PathBuf, DraftError> {
+    let on_disk = project.join(folder.trim_end_matches('/'));
+    if on_disk.is_symlink() { Err(io_error(folder)(io::Error::other("it is a symbolic link"))) } else { Ok(on_disk) }
+}
+
 /// Writes a new file whole or not at all, and never through a symbolic link.
 fn create(project: &Path, folder: &str, path: &str, text: &str) -> Result<(), DraftError> {
-    let on_disk = project.join(folder.trim_end_matches('/'));
+    let on_disk = unlinked(project, folder)?;
     fs::create_dir_all(&on_disk).map_err(io_error(folder))?;
-    if on_disk.is_symlink() {
-        return Err(io_error(folder)(io::Error::other("it is a symbolic link")));
-    }
     // Its name starts with a dot, so a loader that looks meanwhile skips it.
     let mut builder = tempfile::Builder::new();
     let mut file =

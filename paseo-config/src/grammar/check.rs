@@ -189,6 +189,7 @@ fn wrong_type(node: Node<'_>, shape: &Shape) {
         node.report(Code::WrongType, format!("expected {}, found {}", expected.join(" or "), found.describe()));
     let typed = node.typed().unwrap_or_default();
     match (shape, found) {
+        (_, Kind::Null) if node.is_root() => report.help("the file is empty: fill it in, or remove it"),
         (_, Kind::Null) => report.help("give it a value, or remove it"),
         (Shape::Text(Lexical::Duration | Lexical::LongDuration), Kind::Number) => {
             report.help(format!("add a unit, as in `{typed}s` or `{typed}m`"))

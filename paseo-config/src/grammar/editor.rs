@@ -21,6 +21,13 @@ pub enum FileKind {
 ///
 /// It is generated from the shapes that loading checks, so it knows every key, type and default. It cannot know
 /// whether a name exists or an expression is sound.
+///
+/// ```
+/// use paseo_config::{Catalogue, FileKind, json_schema};
+///
+/// let schema = json_schema(Some(FileKind::Workflow), &Catalogue::default());
+/// assert_eq!(schema["required"], serde_json::json!(["name", "steps"]));
+/// ```
 pub fn json_schema(kind: Option<FileKind>, catalogue: &Catalogue) -> Value {
     let mut writer = Writer { fact_filters: fact_filters(catalogue), definitions: Map::new() };
     let mut schema = match kind {

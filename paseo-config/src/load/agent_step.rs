@@ -37,7 +37,11 @@ impl<'a> Lowering<'a> {
         let session = self.session(step, node);
         node.get("tools").into_iter().for_each(warn_of_markers);
         let prompt = prompt?;
-        let reads_context = templates(&prompt).flat_map(Template::paths).any(|path| path.root == Root::Context);
+        let reads_context = prompt
+            .iter()
+            .filter_map(PromptBlock::template)
+            .flat_map(Template::paths)
+            .any(|path| path.root == Root::Context);
         let lowered = AgentStep {
             process: process?,
             agent: agent?,
@@ -88,7 +92,7 @@ impl<'a> Lowering<'a> {
             return None;
         }
         let base = project::agent(node)?;
-        let bytes = if combinations > 1 { node.json().to_string().len() * combinations } else { 0 };
+        let bytes = node.json().to_string().len() * combinations;
         if !self.facts.count_choices(node, combinations) || !self.include(node, bytes) {
             return None;
         }
@@ -260,9 +264,10 @@ impl<'a> Lowering<'a> {
     fn check_prompt(&self, step: usize, node: Node<'_>, lowered: &AgentStep) {
         let Some(at) = node.get("prompt") else { return };
         let agents = || lowered.agent.choices().chain(&lowered.fallback);
+        let templates = || lowered.prompt.iter().filter_map(PromptBlock::template);
         let is_untrusted = |template| self.facts.untrusted(template, step).is_some();
         if let Some(program) =
-            agents().find_map(|agent| runs_its_prompt(agent)).filter(|_| templates(&lowered.prompt).any(is_untrusted))
+            agents().find_map(|agent| runs_its_prompt(agent)).filter(|_| templates().any(is_untrusted))
         {
             at.report_key(
                 Code::UntrustedCode,
@@ -271,11 +276,10 @@ impl<'a> Lowering<'a> {
             .help("give the agent's `options.run` a script, so that the prompt is its input");
         }
         // A file may say anything by then, and an agent that finishes on stdout has no tools to be told of.
-        let has_tools = agents().any(|agent| agent.options.get("finish").is_none_or(|finish| finish != "stdout"));
-        if !has_tools || templates(&lowered.prompt).count() < lowered.prompt.len() {
+        if !agents().any(|agent| agent.has_tools()) || templates().count() < lowered.prompt.len() {
             return;
         }
-        let names = |tool| templates(&lowered.prompt).any(|template| template.as_str().contains(tool));
+        let names = |tool| templates().any(|template| template.as_str().contains(tool));
         if !names("finish_execution") {
             at.report_key(
                 Code::PromptOmitsFinish,
@@ -295,10 +299,6 @@ impl<'a> Lowering<'a> {
             .help("add \"Call hub.reply to send your response.\"");
         }
     }
-}
-
-fn templates(prompt: &[PromptBlock]) -> impl Iterator<Item = &Template> {
-    prompt.iter().filter_map(|block| if let PromptBlock::Text(template) = block { Some(template) } else { None })
 }
 
 fn with_field(mut agent: Agent, key: &str, value: &str) -> Agent {

@@ -44,7 +44,13 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'a> Assets<'a> {
     pub(super) fn new(sources: &'a Sources, layout: Option<Layout>) -> Self {
         let partials_folder = if layout == Some(Layout::SingleFile) { SINGLE_FILE_PARTIALS } else { BUNDLE_PARTIALS };
-        Self { sources, partials_folder, partials: Mutex::default(), schemas: Mutex::default(), clean_schemas: Mutex::default() }
+        Self {
+            sources,
+            partials_folder,
+            partials: Mutex::default(),
+            schemas: Mutex::default(),
+            clean_schemas: Mutex::default(),
+        }
     }
 
     /// The partial that an `include` names.

@@ -107,11 +107,7 @@ impl Documents {
 }
 
 fn yaml_files<'s>(sources: &'s Sources, folder: &'s str) -> impl Iterator<Item = &'s str> {
-    let is_yaml = |path: &str| {
-        path.rsplit_once('.')
-            .is_some_and(|(_, end)| end.eq_ignore_ascii_case("yml") || end.eq_ignore_ascii_case("yaml"))
-    };
-    sources.under(folder).filter(move |path| is_yaml(path) && !path[folder.len()..].starts_with("partials/"))
+    sources.yaml_under(folder).filter(move |path| !path[folder.len()..].starts_with("partials/"))
 }
 
 fn parse(sources: &Sources, checker: &Checker<'_>, path: &str, shape: &Shape) -> Option<Document> {

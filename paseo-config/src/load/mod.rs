@@ -29,6 +29,15 @@ pub use layout::Layout;
 use project::Project;
 
 /// Checks projects against what one host offers.
+///
+/// ```
+/// use paseo_config::{Code, Loader, Sources};
+///
+/// let sources = Sources::from_iter([(".paseo/hub.yml", "{}"), (".paseo/workflows/partials/tone.md", "Be brief.")]);
+/// let checked = Loader::default().check(&sources);
+/// assert!(checked.plan.is_some());
+/// assert_eq!(checked.diagnostics[0].code, Code::UnusedPartial);
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct Loader {
     catalogue: Catalogue,

@@ -104,7 +104,7 @@ impl<'a> Lowering<'a> {
             node.report_missing(key, Code::MissingKey, format!("this step needs an `{key}`"))
                 .help(format!("{help} here or under `defaults`"));
         }
-        found
+        found.filter(|at| self.include(*at, at.text().map_or(0, str::len)))
     }
 
     fn variable(&self, step: usize, node: Node<'_>, variable: Node<'_>) -> Option<Vec<EnvPart>> {

@@ -1,6 +1,6 @@
 //! What every step has, and the kinds that start no process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::inputs;
 use super::workflow::{Lowering, count, duration};
@@ -42,6 +42,9 @@ pub(super) fn needs(node: Node<'_>, key: &str, other: &str) {
 
 impl<'a> Lowering<'a> {
     pub(super) fn step(&self, step: usize, on_failure: &BTreeMap<FailureClass, FailureAction>) -> Option<Step> {
+        if self.is_too_large() {
+            return None;
+        }
         let outline = &self.facts.outline;
         let entry = &outline.steps[step];
         let node = entry.node;
@@ -128,13 +131,17 @@ impl<'a> Lowering<'a> {
     }
 
     fn check_voters(&self, node: Node<'_>, approvals: usize, allow_requester: bool) {
-        let escalation = node.get("escalate_to").map(|role| self.role(role));
+        let mut escalation = node.get("escalate_to").map_or(Some(BTreeSet::new()), |role| self.role(role));
         let voters = match node.get("role") {
-            Some(role) => self.role(role).map(|people| people.len()),
+            Some(role) => self.role(role).map(|people| {
+                // One who has both roles has one vote.
+                escalation.iter_mut().for_each(|others| others.retain(|person| !people.contains(person)));
+                people.len()
+            }),
             // Whoever started the run is one of the default voters.
             None => self.default_voters().map(|voters| voters.saturating_sub(usize::from(!allow_requester))),
         };
-        let (Some(voters), Some(escalation)) = (voters, escalation.unwrap_or(Some(Default::default()))) else { return };
+        let (Some(voters), Some(escalation)) = (voters, escalation) else { return };
         let reachable = voters + escalation.len();
         if voters == 0 && node.get("role").is_none() {
             node.report_missing("role", Code::NoVoters, "nobody can answer this decision")
@@ -215,9 +222,11 @@ impl<'a> Lowering<'a> {
                 inputs::value(entry, entry.key(), input);
             }
         }
-        let is_given = |input: &str| node.get("with").is_some_and(|with| with.get(input).is_some());
-        for (input, _) in
-            callee.inputs.valid().filter(|(input, declared)| all_known && declared.required && !is_given(input))
+        let given: HashSet<_> = node.map("with").map(Node::key).collect();
+        for (input, _) in callee
+            .inputs
+            .valid()
+            .filter(|(input, declared)| all_known && declared.required && !given.contains(input.as_str()))
         {
             at.report(Code::MissingKey, format!("workflow `{name}` needs the input `{input}`"))
                 .help("give it under `with`");

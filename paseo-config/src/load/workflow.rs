@@ -35,7 +35,7 @@ pub(super) struct Lowering<'a> {
     roles: Names<Vec<String>>,
     /// Whether any `on_failure` retries, or was rejected and might have.
     retries: Cell<bool>,
-    /// Bytes of partials and schema files, as often as they are used.
+    /// Bytes of partials, schema files, settings and choices, as often as they are used.
     included: Cell<usize>,
 }
 
@@ -228,15 +228,19 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Counts a file or choices that the workflow holds a copy of, and says whether it is still within the limit.
+    pub(super) fn is_too_large(&self) -> bool {
+        self.included.get() > limits::EXPANDED_BYTES
+    }
+
+    /// Counts a file, a setting or choices that the workflow holds a copy of, and says whether it is still within the limit.
     pub(super) fn include(&self, node: Node<'_>, bytes: usize) -> bool {
         let before = self.included.replace(self.included.get() + bytes);
-        let within = self.included.get() <= limits::EXPANDED_BYTES;
+        let within = !self.is_too_large();
         if !within && before <= limits::EXPANDED_BYTES {
             let mebibytes = limits::EXPANDED_BYTES >> 20;
             node.report(
                 Code::LimitExceeded,
-                format!("the steps of this workflow include more than {mebibytes} MiB of files and choices"),
+                format!("the steps of this workflow include more than {mebibytes} MiB of files, settings and choices"),
             );
         }
         within

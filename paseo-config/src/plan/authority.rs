@@ -97,6 +97,13 @@ pub struct Agent {
     pub price: Option<Price>,
 }
 
+impl Agent {
+    /// Whether it is given the hub's tools. One that finishes on stdout is not.
+    pub(crate) fn has_tools(&self) -> bool {
+        self.options.get("finish").is_none_or(|finish| finish != "stdout")
+    }
+}
+
 /// Dollars per million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Price {

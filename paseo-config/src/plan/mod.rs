@@ -31,6 +31,17 @@ pub use workflow::{
 };
 
 /// A project's workflows, agents and environments, all checked. Cheap to clone.
+///
+/// [`Plan::load`] reads one from a project's folder, and [`Plan::from_files`] from memory:
+///
+/// ```
+/// let plan = paseo_config::Plan::from_files([
+///     (".paseo/hub.yml", "environments: {here: {kind: local}}"),
+///     (".paseo/workflows/ci.yml", "{name: ci, steps: [{id: build, kind: command, environment: here, run: [make]}]}"),
+/// ])?;
+/// assert_eq!(plan.step("ci", "build").map(|step| step.kind.name()), Some("command"));
+/// # Ok::<(), paseo_config::Diagnostics>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct Plan(Arc<Contents>);
 

@@ -36,6 +36,9 @@ const APPLICATORS: [&str; 15] = [
 const SCHEMA_MAPS: [&str; 6] =
     ["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
 
+/// Messages are stored, and sent back to agents, so they do not repeat a value of more bytes than this.
+const LONGEST_QUOTE: usize = 500;
+
 /// The JSON Schema of a step's result. It is compiled when first used, and serializes as its source.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -65,10 +68,14 @@ impl fmt::Display for Violation {
 
 impl Violation {
     fn new(error: &ValidationError<'_>) -> Self {
-        let message = match error.kind() {
+        let quoted = Some(error.instance().to_string()).filter(|text| text.len() <= LONGEST_QUOTE);
+        let message = match (error.kind(), quoted) {
             // The validator's own message stops after three values.
-            ValidationErrorKind::Enum { options } => format!("{} is not one of {options}", error.instance()),
-            _ => error.to_string(),
+            (ValidationErrorKind::Enum { options }, quoted) => {
+                format!("{} is not one of {options}", quoted.as_deref().unwrap_or("the value"))
+            }
+            (_, Some(_)) => error.to_string(),
+            (_, None) => error.masked_with("the value").to_string(),
         };
         Self { path: error.instance_path().to_string(), message }
     }
@@ -179,6 +186,15 @@ mod tests {
         assert_eq!(schema.validate(&json!({"size": "m"})), Ok(()));
         let violations = schema.validate(&json!({"size": "huge"})).unwrap_err();
         assert_eq!(violations[0].to_string(), r#"/size: "huge" is not one of ["xs","s","m","l","xl"]"#);
+    }
+
+    #[test]
+    fn a_violation_does_not_repeat_a_large_value() {
+        let schema = schema(json!({"type": "array", "enum": [[]]}));
+        let mut messages: Vec<_> =
+            schema.validate(&json!("x".repeat(LONGEST_QUOTE))).unwrap_err().into_iter().map(|it| it.message).collect();
+        messages.sort();
+        assert_eq!(messages, [r#"the value is not of type "array""#, "the value is not one of [[]]"]);
     }
 
     #[test]

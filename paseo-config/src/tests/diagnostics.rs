@@ -222,3 +222,11 @@ fn one_slip_gives_one_message() {
     let broken_hub = with(project("steps: [{id: a, prompt: p}]"), ".paseo/hub.yml", "environments: [\nagents: {");
     assert_eq!(super::codes_of(&broken_hub), ["yaml-syntax"]);
 }
+
+#[test]
+fn a_file_cannot_send_escapes_to_the_terminal() {
+    let sources = project(r#"steps: [{id: a, prompt: finish_execution, tools: "\e[2J"}]"#);
+    let text = check(&with(sources, ".paseo/workflows/\u{1b}[2J.yml", "[]")).diagnostics.render(false);
+    assert_eq!(text.matches("␛[2J").count(), 2, "{text}");
+    assert!(!text.contains('\u{1b}'), "{text}");
+}

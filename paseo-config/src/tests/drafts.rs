@@ -153,3 +153,15 @@ fn activation_refuses_a_draft_that_was_edited_for_more_authority() {
     assert!(!root.path().join(".paseo/workflows").exists());
     Loader::default().activate(&root, &Draft::new("x", plain).unwrap()).unwrap();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_linked_drafts_folder_leads_to_no_other_file() {
+    let root = tempfile::tempdir().unwrap();
+    files::write(root.path(), &super::project("steps: [{id: a, prompt: p}]"));
+    std::os::unix::fs::symlink("workflows", root.path().join(".paseo/drafts")).unwrap();
+    assert!(matches!(Draft::list(&root), Err(DraftError::Io { .. })));
+    assert!(matches!(Draft::new("main", "").unwrap().discard(&root), Err(DraftError::Io { .. })));
+    assert!(matches!(fix_and_review().save(&root), Err(DraftError::Io { .. })));
+    assert_eq!(Plan::load(&root).unwrap().workflows().len(), 1);
+}

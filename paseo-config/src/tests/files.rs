@@ -127,7 +127,13 @@ fn the_usual_yaml_slips_name_their_cause() {
         let found = check(&project(body)).diagnostics;
         assert!(found.len() == 1 && found[0].code == Code::YamlSyntax && found.to_string().contains(cause), "{found}");
     }
-    assert_eq!(codes_of(&with(clean(), ".paseo/workflows/new.yml", "# Nothing yet.\n")), ["wrong-type"]);
+    for (text, code, cause) in [
+        ("# Nothing yet.\n", Code::WrongType, "the file is empty"),
+        ("```yaml\nname: new\n```\n", Code::YamlSyntax, "Markdown fence"),
+    ] {
+        let found = check(&with(clean(), ".paseo/workflows/new.yml", text)).diagnostics;
+        assert!(found.len() == 1 && found[0].code == code && found.to_string().contains(cause), "{found}");
+    }
 }
 
 #[test]

@@ -55,6 +55,14 @@ fn input_past_a_limit_is_refused() {
         };
         with(sources, &format!(".paseo/workflows/c{n}.yml"), &format!("name: c{n}\nsteps: [{{id: a, {step}}}]"))
     };
+    let inheriting = |agent: String| {
+        let steps = numbered(40, |n| format!("{{id: s{n}, prompt: p}},"));
+        with(
+            project(one),
+            MAIN,
+            &format!("name: main\ndefaults: {{environment: here, agent: {agent}}}\nsteps: [{steps}]"),
+        )
+    };
     let large = ".paseo/workflows/partials/p0.md";
     for (what, sources) in [
         ("file size", with(project(one), MAIN, &"#".repeat(limits::FILE_BYTES + 1))),
@@ -102,6 +110,7 @@ fn input_past_a_limit_is_refused() {
                 &"x".repeat(limits::PARTIAL_BYTES),
             ),
         ),
+        ("a default used often", inheriting(format!("{{provider: p, options: {{a: {}}}}}", "x".repeat(1 << 20)))),
         ("calls", (0..=limits::CALL_DEPTH).fold(project(one), call)),
     ] {
         assert_eq!(codes_of(&sources), ["limit-exceeded"], "{what}");

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::{assert_codes, check, codes_of, conformance, project, repository_file, with, workflow};
 use crate::*;
 
+const ESCALATING: &str = "steps: [{id: a, kind: decision, title: t, role: r, approvals: 2, due: 1d, escalate_to: s}]";
+
 const EVERYTHING: &str = r#"
 on: [github.issue_label_added, slack.mention]
 filters: {from_users: [a, b], label: agent:implement, channels: [C1]}
@@ -176,6 +178,8 @@ fn rules_between_steps() {
         ("steps: [{id: a, kind: decision, title: t, on_reject: rework}]".into(), &["conflicting-keys"]),
         ("on: manual.run\nsteps: [{id: a, kind: decision, title: t}]".into(), &["no-voters"]),
         ("run_as: bot\nroles: {r: [bot]}\nsteps: [{id: a, kind: decision, title: t, role: r}]".into(), &["no-voters"]),
+        (format!("roles: {{r: [ann], s: [ann]}}\n{ESCALATING}"), &["no-voters"]),
+        (format!("roles: {{r: [ann], s: [ann, bob]}}\n{ESCALATING}"), &[]),
         ("steps: [{id: a, kind: call, workflow: main}]".into(), &["cycle"]),
         ("on: [linear.issue_entered_scope, manual.run]\nfilters: {project: p}\nsteps: [{id: a, prompt: p}]".into(), &["missing-allowlist"]),
     ] {

@@ -164,6 +164,10 @@ impl<'d> Node<'d> {
         &self.document.file
     }
 
+    pub(crate) fn is_root(self) -> bool {
+        self.id == 0
+    }
+
     /// The key that it is under. Empty for an item of a list.
     pub(crate) fn key(self) -> &'d str {
         self.document.tree.string(self.slot().key)

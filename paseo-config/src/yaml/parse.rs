@@ -103,7 +103,9 @@ pub(super) fn report_syntax(file: &File, problem: &str, at: Option<usize>) {
         return;
     }
     let report = file.report_at(Code::YamlSyntax, problem, || (String::new(), at.map(|at| at..at + 1)));
-    if line.contains("{{") {
+    if line.starts_with("```") {
+        report.help("remove the Markdown fence around the YAML");
+    } else if line.contains("{{") {
         report.help("quote a value that has a marker in it, or write it as a `|` block");
     } else if problem.contains("mapping values are not allowed") {
         report.help("quote a value that has `: ` in it, and check the indentation");
