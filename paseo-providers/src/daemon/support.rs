@@ -52,6 +52,14 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
     assert!(tokio::time::timeout(PATIENCE, polling).await.is_ok(), "gave up waiting for: {what}");
 }
 
+/// Moves tokio's time on, and with it a [`VirtualClock`](paseo_engine::testing::VirtualClock). Time cannot stay paused
+/// in these tests, since it would run ahead of their sockets.
+pub(crate) async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
 /// The reason and message of a run's first step.
 pub(crate) fn why(view: &RunView) -> (&str, &str) {
     let step = &view.steps[0];

@@ -1,14 +1,17 @@
 //! A loop as a workflow: `work`, `check`, `verify`, `record`, and the gate `done` that goes back to `work`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use paseo_config::{Agent, Loader, Plan, Sources};
+use paseo_config::{Agent, Loader, Plan, Sources, Workflow};
 use serde_json::{Value, json};
 
 use super::{Loop, LoopError, TARGET_PROMPT, VERIFIER_PROMPT};
 
-/// The most working time that a run can have.
-pub(super) const LONGEST: Duration = Duration::from_secs(24 * 3600);
+/// The most working time that a step can have.
+const LONGEST_STEP: Duration = Duration::from_hours(24);
+/// The most that `wall_clock` can be.
+const LONGEST_LOOP: Duration = Duration::from_hours(3650 * 24);
 const UNBOUNDED_TIME: Duration = Duration::from_secs(3600);
 /// The most rewinds that a gate can have.
 const UNBOUNDED_REWINDS: u32 = 1_000_000;
@@ -115,8 +118,7 @@ pub(super) fn plan(of: &Loop, folder: &str) -> Result<Plan, LoopError> {
     let max_time = of.max_time.or(of.max_iterations.is_none().then_some(UNBOUNDED_TIME));
     let workflow = json!({
         "name": of.name,
-        "max_runtime": written(LONGEST),
-        "defaults": { "max_runtime": written(LONGEST) },
+        "defaults": { "max_runtime": written(LONGEST_STEP) },
         "limits": { "wall_clock": max_time.map(written), "budget_usd": of.budget_usd, "max_attempts": 3 },
         // One overloaded model should not end hours of work.
         "on_failure": { "agent_error": "retry_backoff" },
@@ -131,7 +133,15 @@ pub(super) fn plan(of: &Loop, folder: &str) -> Result<Plan, LoopError> {
         drop_nulls(&mut file);
         sources.define(path, &file).map_err(LoopError::Workflow)?;
     }
-    Loader::default().allow_absolute_files().check(&sources).into_result().map_err(LoopError::Workflow)
+    let plan = Loader::default().allow_absolute_files().check(&sources).into_result().map_err(LoopError::Workflow)?;
+    Ok(plan.workflows().iter().map(unhurried).collect())
+}
+
+/// A file cannot give a run more than a day of working time, and sleeps count as work. A loop has bounds of its own.
+fn unhurried(workflow: &Arc<Workflow>) -> Arc<Workflow> {
+    let mut workflow = Workflow::clone(workflow);
+    workflow.max_runtime = LONGEST_LOOP;
+    Arc::new(workflow)
 }
 
 fn unnamed(agent: &Agent) -> Value {

@@ -166,7 +166,6 @@ impl Loop {
         let faults = [
             (self.prompts().any(|(_, prompt)| prompt.trim().is_empty()), "a prompt is empty"),
             (self.max_iterations == Some(0), "a loop needs at least one iteration"),
-            (self.max_time.is_some_and(|time| time > lower::LONGEST), "a loop can take 24 hours at most"),
             (self.existing.is_some() && self.worktree.is_some(), "an existing agent cannot move to a worktree"),
             (
                 self.daemon.is_some() && self.worktree.is_some() && self.check.is_some(),

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use paseo_engine::store::{MemoryStore, Store};
+use paseo_engine::testing::VirtualClock;
 use paseo_engine::{Builder, Engine, RunStatus, RunView};
 use paseo_mcp_client::testing::{FakeDaemon, Reply};
 use paseo_mcp_client::{PollDelay, Status};
@@ -8,13 +9,14 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::daemon::LocalDaemon;
-use crate::daemon::support::{ended, eventually, start, waits_for};
+use crate::daemon::support::{ended, eventually, skip, start, waits_for};
 use crate::local::Local;
 
 struct Bench {
     dir: TempDir,
     daemon: FakeDaemon,
     store: Arc<dyn Store>,
+    clock: VirtualClock,
 }
 
 fn verdict(done: bool, reason: &str) -> Reply {
@@ -34,7 +36,12 @@ impl Bench {
             Some("Never.") => verdict(false, "not yet"),
             _ => verdict(true, "trust me"),
         });
-        Self { dir: tempfile::tempdir().unwrap(), daemon: daemon.await, store: Arc::new(MemoryStore::new()) }
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            daemon: daemon.await,
+            store: Arc::new(MemoryStore::new()),
+            clock: VirtualClock::new(),
+        }
     }
 
     fn with(&self, prompt: &str) -> Loop {
@@ -49,7 +56,8 @@ impl Bench {
         let runner = LocalDaemon::new(self.daemon.client(), Arc::clone(&self.store))
             .poll(PollDelay::starting_at(Duration::from_millis(3)));
         let machine = Local::new(self.dir.path(), self.dir.path().join("state"));
-        Builder::new(plan, Arc::clone(&self.store)).daemons(runner).machine(machine).start().await.unwrap()
+        let builder = Builder::new(plan, Arc::clone(&self.store)).clock(self.clock.clone());
+        builder.daemons(runner).machine(machine).start().await.unwrap()
     }
 
     async fn run(&self, of: Loop) -> RunView {
@@ -116,9 +124,14 @@ async fn each_bound_ends_it() {
     assert_eq!((view.steps[0].reason.as_deref(), bench.prompts().len()), (Some("budget_exceeded"), 3));
 
     let bench = Bench::new().await;
-    let view = bench.run(bench.with("Hang.").max_time(Duration::from_millis(500))).await;
-    assert_eq!(view.status, RunStatus::TimedOut);
-    assert!(bench.daemon.agents().iter().all(|agent| agent.status == Status::Idle));
+    // Shorter than the time that the client gives a call, which may be under way.
+    let max_time = Duration::from_secs(240);
+    let engine = bench.engine(bench.with("Hang.").max_time(max_time).create(&bench.file("")).unwrap()).await;
+    let run = start(&engine).await;
+    eventually("a look at the agent", async || !bench.daemon.calls("get_agent_status").is_empty()).await;
+    skip(max_time).await;
+    assert_eq!(ended(&engine, run).await.status, RunStatus::TimedOut);
+    assert_eq!(bench.daemon.agents()[0].status, Status::Idle);
 
     let wall_clock = |of: Loop| of.plan(&bench.file("")).unwrap().workflow("w").unwrap().limits.wall_clock;
     assert_eq!(wall_clock(bench.with("Work.")), Some(Duration::from_secs(3600)));
@@ -145,12 +158,18 @@ async fn it_survives_a_restart_and_takes_up_an_edited_prompt() {
 }
 
 #[tokio::test]
-async fn it_sleeps_between_passes() {
-    let bench = Bench::new().await;
-    let engine =
-        bench.engine(bench.with("Never.").sleep(Duration::from_secs(120)).create(&bench.file("")).unwrap()).await;
-    waits_for(&engine, start(&engine).await, "sleeps").await;
-    assert_eq!(bench.history(), ["iteration=1 done=false reason=not yet"]);
+async fn it_sleeps_between_passes_for_days_if_its_bounds_allow() {
+    let (bench, sleep) = (Bench::new().await, Duration::from_hours(20));
+    let of = bench.with("Never.").sleep(sleep).max_time(Duration::from_hours(50));
+    let engine = bench.engine(of.create(&bench.file("")).unwrap()).await;
+    let run = start(&engine).await;
+    for pass in 1..=3 {
+        eventually("the pass", async || bench.prompts().len() == pass).await;
+        waits_for(&engine, run, "sleeps").await;
+        assert_eq!(bench.history()[pass - 1..], [format!("iteration={pass} done=false reason=not yet")]);
+        skip(sleep).await;
+    }
+    assert_eq!(ended(&engine, run).await.reason.as_deref(), Some("wall_clock_timeout"));
 }
 
 #[tokio::test]
