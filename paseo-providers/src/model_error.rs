@@ -54,11 +54,10 @@ impl ModelError {
             "notloggedin",
             "oauthtoken",
         ];
-        let words: String =
-            format!("{}{}", self.kind, self.message).to_lowercase().matches(char::is_alphabetic).collect();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        let (letters, starts) = run_together(&format!("{} {}", self.kind, self.message));
+        let says = |phrases: &[&str]| starts.iter().any(|&at| phrases.iter().any(|it| letters[at..].starts_with(it)));
         if matches!(self.status, Some(402 | 429))
-            || (self.status != Some(401) && says(&QUOTA) && !words.contains("diskquota"))
+            || (self.status != Some(401) && says(&QUOTA) && !says(&["diskquota", "quotation"]))
         {
             let resets_at = self.resets_at.or_else(|| Some(now + wait_in(&self.message)?));
             Failure::quota(self.message, resets_at.filter(|time| *time > now))
@@ -68,6 +67,19 @@ impl ModelError {
             Failure::new(FailureClass::AgentError, self.message)
         }
     }
+}
+
+/// The letters of `text` in lower case, and where among them its words start. `rate_limit`, `RateLimit` and
+/// `rate limit` then read the same, and `accurate limit` does not.
+fn run_together(text: &str) -> (String, Vec<usize>) {
+    let (mut letters, mut starts) = (String::new(), Vec::new());
+    for word in text.split(|c: char| !c.is_alphabetic()) {
+        for (at, letter) in word.char_indices() {
+            starts.extend((at == 0 || letter.is_uppercase()).then_some(letters.len()));
+            letters.extend(letter.to_lowercase());
+        }
+    }
+    (letters, starts)
 }
 
 /// The instant that a JSON count of seconds since the epoch names.
@@ -113,6 +125,8 @@ mod tests {
             (None, "authentication_failed", "Not logged in", Auth),
             (Some(404), "", "model not found", AgentError),
             (None, "", "write failed: Disk quota exceeded", AgentError),
+            (Some(400), "", "Unclosed quotation mark in the tool's input", AgentError),
+            (Some(400), "", "Images have a separate limit", AgentError),
         ] {
             assert_eq!(classified(status, kind, message).0, class, "{message}");
         }

@@ -72,20 +72,23 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// A failure in a daemon's or provider's own words, less the secrets that they may echo. Its class is `otherwise`
-/// unless the words tell of a quota or a login.
-fn classify(message: &str, otherwise: FailureClass, launch: &Launch, execution: &Execution) -> Failure {
+/// The failure of an agent's turn, classed by its provider's words.
+fn turn_failed(why: &str, launch: &Launch, execution: &Execution) -> Failure {
+    ModelError { message: without_secrets(why, launch), ..ModelError::default() }.failure(execution)
+}
+
+/// The daemon's refusal of a request. It quotes folders and branches, so its words say nothing of a quota or a login.
+fn refusal(why: &str, launch: &Launch) -> Failure {
+    Failure::could_not_run(without_secrets(why, launch))
+}
+
+fn without_secrets(message: &str, launch: &Launch) -> String {
     // Anything shorter is more likely a word of the message than a credential.
     const SHORTEST_SECRET: usize = 12;
     let secrets = launch.env.values().chain([&launch.token]).map(ExposeSecret::expose_secret);
-    let message = secrets
+    secrets
         .filter(|secret| secret.len() >= SHORTEST_SECRET)
-        .fold(message.to_owned(), |message, secret| message.replace(secret, "[hidden]"));
-    let mut failure = ModelError { message, ..ModelError::default() }.failure(execution);
-    if failure.class == FailureClass::AgentError {
-        failure.class = otherwise;
-    }
-    failure
+        .fold(message.to_owned(), |message, secret| message.replace(secret, "[hidden]"))
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Failure {

@@ -15,7 +15,7 @@ use super::socket::Following;
 use super::wire::{self, Action};
 use super::{Daemons, Link};
 use crate::daemon::checkouts::{self, Checkout};
-use crate::daemon::{NO_TOOL_LISTS, Reporter, SESSION_LOST, classify, unavailable};
+use crate::daemon::{NO_TOOL_LISTS, Reporter, SESSION_LOST, refusal, turn_failed, unavailable};
 
 /// A daemon gives a fetch and a new worktree two minutes each.
 const CREATION: Duration = Duration::from_secs(300);
@@ -217,7 +217,7 @@ impl<'a> Step<'a> {
                 Some(Phase::Idle) if finished => return Ok(Some(Ending::TurnOver)),
                 // The end of a turn is not the end of a step: a subagent or a person may wake the agent again.
                 Some(Phase::Idle) => execution.set_busy(false),
-                Some(Phase::Failed(why)) => return Err(classify(&why, FailureClass::AgentError, launch, execution)),
+                Some(Phase::Failed(why)) => return Err(turn_failed(&why, launch, execution)),
                 Some(Phase::Closed) => {
                     return Err(Failure::new(FailureClass::AgentError, "the agent was closed in Paseo"));
                 }
@@ -241,7 +241,7 @@ impl<'a> Step<'a> {
                 self.execution.note(checkouts::GONE);
                 self.open_shared(Some(&gone)).await
             }
-            _ => Err(classify(why, FailureClass::CouldNotRun, self.launch, self.execution)),
+            _ => Err(refusal(why, self.launch)),
         }
     }
 

@@ -88,7 +88,7 @@ async fn each_fault_is_named() {
     let large = format!("prompt: {}", "x".repeat(101_000));
     for (step, reason, message) in [
         ("prompt: fail", "auth", "Not logged in"),
-        ("prompt: p, agent: {provider: nope}", "could_not_run", "Provider nope is not configured"),
+        ("prompt: p, agent: {provider: quota}", "could_not_run", "Provider quota is not configured"),
         ("prompt: p, env: {A: b}", "could_not_run", "`env` or `github` only from a hub"),
         (
             "prompt: p, agent: {provider: codex, options: {sandbox_mode: read-only}}",

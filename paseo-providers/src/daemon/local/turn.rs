@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LocalDaemon, answer};
 use crate::daemon::checkouts::{self, Checkout};
-use crate::daemon::{Reporter, SESSION_LOST, classify, unavailable};
+use crate::daemon::{Reporter, SESSION_LOST, refusal, turn_failed, unavailable};
 
 const REMINDERS: usize = 2;
 
@@ -305,7 +305,7 @@ impl<'a> Step<'a> {
                     Status::Closed => Err(Cut::DaemonRestarted),
                     Status::Error => {
                         let why = agent.last_error.as_deref().unwrap_or("the agent failed");
-                        Err(classify(why, FailureClass::AgentError, self.launch, self.execution).into())
+                        Err(turn_failed(why, self.launch, self.execution).into())
                     }
                     _ => Ok(agent),
                 };
@@ -368,7 +368,7 @@ impl<'a> Step<'a> {
 
     fn failure(&self, error: &Error) -> Failure {
         match error {
-            Error::Tool { message, .. } => classify(message, FailureClass::CouldNotRun, self.launch, self.execution),
+            Error::Tool { message, .. } => refusal(message, self.launch),
             Error::PasswordRequired | Error::WrongPassword => Failure::new(FailureClass::Auth, error),
             error if error.is_transient() => unavailable(error),
             error => Failure::could_not_run(error),

@@ -59,9 +59,9 @@ async fn the_providers_words_are_kept_and_classified() {
         (Act::Fail("the model crashed".into()), "agent_error", "the model crashed"),
         (Act::Fail("Invalid API key sk-0123456789abcdef".into()), "auth", "Invalid API key [hidden]"),
         (
-            Act::Refuse(json!({ "code": "create_failed", "message": "Unknown branch: x" })),
+            Act::Refuse(json!({ "code": "create_failed", "message": "Unknown branch: fix-rate-limit" })),
             "could_not_run",
-            "Unknown branch: x",
+            "Unknown branch: fix-rate-limit",
         ),
         (Act::Refuse(json!("an older daemon's text")), "could_not_run", "an older daemon's text"),
     ] {
