@@ -41,12 +41,13 @@ impl Git {
         Ok(Scratch { git, _dir: dir })
     }
 
-    /// The address of each configured remote, from the first of its `keys` (`pushurl`, `url`) that is set.
+    /// The address of each configured remote, from the first of its `keys` (`pushurl`, `url`) that is set. Of several,
+    /// it is the first, which git fetches from: the others are mirrors.
     async fn remotes(&self, keys: &[&str]) -> Result<BTreeMap<String, String>, GitError> {
         let settings = self.query(&["config", "--null", "--get-regexp", r"^remote\."]).await?.unwrap_or_default();
         let with_key = |key: &&str| {
             let suffix = format!(".{key}");
-            settings.split('\0').filter_map(move |setting| {
+            settings.rsplit('\0').filter_map(move |setting| {
                 let (name, url) = setting.strip_prefix("remote.")?.split_once('\n')?;
                 Some((name.strip_suffix(&suffix)?.to_owned(), url.to_owned()))
             })
@@ -141,5 +142,23 @@ pub(super) fn without_password(text: &str, url: &str) -> String {
     match url.password().unwrap_or(url.username()) {
         "" => text.to_owned(),
         secret => text.replace(&format!("{secret}@"), "***@"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_remote_with_mirrors_is_its_first_address() {
+        let dir = tempfile::tempdir().unwrap();
+        let env = [("PATH".into(), std::env::var_os("PATH").unwrap()), ("HOME".into(), dir.path().into())];
+        let git = Git { root: dir.path().to_owned(), env: env.into() };
+        git.text(&["init", "--quiet"]).await.unwrap();
+        for (key, host) in [("url", "main"), ("url", "mirror"), ("pushurl", "push"), ("pushurl", "push-mirror")] {
+            git.text(&["config", "--add", &format!("remote.origin.{key}"), &format!("{host}.test:a")]).await.unwrap();
+        }
+        assert_eq!(git.remote("origin", &["url"]).await.unwrap(), "main.test:a");
+        assert_eq!(git.remote("origin", PUSH).await.unwrap(), "push.test:a");
     }
 }
