@@ -12,6 +12,16 @@ const SUMMARIZED: [&str; 6] =
     ["issues", "issue_comment", "pull_request", "pull_request_review", "pull_request_review_comment", "push"];
 /// What every payload has at length, and says nothing of what happened.
 const ENVELOPE: [&str; 5] = ["enterprise", "installation", "organization", "repository", "sender"];
+/// Where a payload names the account that it is about, by itself or as a repository's owner.
+const ACCOUNT: [&str; 5] = [
+    "/repository/full_name",
+    "/organization/login",
+    "/installation/account/login",
+    "/account/login",
+    "/sponsorship/sponsorable/login",
+];
+/// The webhooks about the App itself, or about all of GitHub.
+const OF_NO_ACCOUNT: [&str; 3] = ["github_app_authorization", "marketplace_purchase", "security_advisory"];
 
 /// The issue or pull request that an event is about: its `reply_to`.
 #[derive(Serialize, Deserialize)]
@@ -31,10 +41,16 @@ pub(super) fn issue_of(conversation: &str) -> Option<&str> {
     conversation.strip_prefix("github:").filter(plain)
 }
 
-/// `None` for the deliveries that are about the App itself.
+/// Whether a delivery is about an account that passes `served`, or is of a kind that is about none.
+pub(super) fn is_for(delivery: &Delivery, served: impl Fn(&str) -> bool) -> bool {
+    let account = ACCOUNT.iter().find_map(|pointer| delivery.payload.text(pointer));
+    account.map_or(OF_NO_ACCOUNT.contains(&delivery.name.as_str()), served)
+}
+
+/// `None` for a ping.
 pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> Result<Option<Event>, Rejection> {
     let (name, payload) = (delivery.name.as_str(), &delivery.payload);
-    if matches!(name, "ping" | "installation" | "installation_repositories") {
+    if name == "ping" {
         return Ok(None);
     }
     let action = payload.text("/action").unwrap_or_default();
@@ -61,7 +77,8 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
     let mut event = Event::new(format!("github.{name}"), text);
     event.names.extend(narrower.map(|name| format!("github.{name}")));
     let (sender, repository) = (payload.text("/sender/login"), payload.text("/repository/full_name"));
-    event.sender = Fact::any_case(sender);
+    // An advisory has no sender for `from_users` to list, so it goes by its publisher.
+    event.sender = Fact::any_case(sender.or((name == "security_advisory").then_some("github")));
     if let Some(repository) = repository {
         event = event.fact("repo", Fact::any_case([repository]));
     }
@@ -102,7 +119,8 @@ pub(in crate::connections) fn event(delivery: &Delivery, bot: Option<&str>) -> R
         })),
     }});
     if !SUMMARIZED.contains(&name) {
-        let fields = payload.as_object().into_iter().flatten().filter(|(key, _)| !ENVELOPE.contains(&key.as_str()));
+        let is_told = |key: &str| name.starts_with("installation") && key == "installation" || !ENVELOPE.contains(&key);
+        let fields = payload.as_object().into_iter().flatten().filter(|(key, _)| is_told(key));
         context["github"]["payload"] = fields.map(|(key, value)| (key.as_str(), value.clone())).collect();
     }
     event.context = Some(context);

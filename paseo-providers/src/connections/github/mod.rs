@@ -25,9 +25,8 @@ use url::Url;
 pub(super) use self::event::event;
 use self::leases::Leases;
 use super::http::{self, Http};
-use super::json::{self, Fields};
 use super::service::{Delivery, Host, Limits, Link, Reading, Rejection, Service};
-use super::signature;
+use super::{json, signature};
 use crate::Secret;
 
 /// A GitHub App.
@@ -97,8 +96,7 @@ impl Github {
 
     fn event(&self, delivery: &Delivery) -> Result<Option<Event>, Rejection> {
         let Some(mut event) = event(delivery, self.login.get().map(String::as_str))? else { return Ok(None) };
-        let place = delivery.payload.text("/repository/full_name").or(delivery.payload.text("/organization/login"));
-        if !place.is_some_and(|place| self.reaches(place)) {
+        if !event::is_for(delivery, |account| self.reaches(account)) {
             let why = format!("it is not from one of the `accounts` of connection `{}`", self.link.slug);
             event.refused = Some((DropReason::NoProjectRoute, why));
         }

@@ -375,6 +375,24 @@ async fn any_webhook_starts_a_run_that_reads_its_payload() {
     assert_eq!(host.runs().await.len(), 4);
 }
 
+#[tokio::test]
+async fn a_webhook_with_no_repository_starts_a_run_unless_it_is_about_another_account() {
+    let (site, mock) = setting().await;
+    let on = ["github.installation", "github.sponsorship", "github.security_advisory", "github.star"];
+    let workflow = with(trivial("", json!({"from_users": ["mira", "github"]})), json!({"on": on}));
+    let host = site.host(settings(&mock.url), &[workflow]).await;
+    let from_mira = async |name, payload| send(&host, name, &with(payload, json!({"sender": {"login": "mira"}}))).await;
+    for login in ["northwind", "stranger"] {
+        from_mira("installation", json!({"installation": {"account": {"login": login}}})).await;
+        from_mira("sponsorship", json!({"sponsorship": {"sponsorable": {"login": login}}})).await;
+    }
+    send(&host, "security_advisory", &json!({"security_advisory": {"summary": "A flaw"}})).await;
+    from_mira("star", json!({"action": "created"})).await;
+    assert_eq!((host.runs().await.len(), host.dropped(3).await.len()), (3, 3));
+    let context = host.succeeded(0).await.context.unwrap();
+    assert_eq!(context["github"]["payload"]["installation"]["account"]["login"], "northwind");
+}
+
 pub(super) async fn catching_up() -> Mock<Github> {
     let (site, mock) = setting().await;
     let delivery = |id: u64, guid: &str, status: u16, at| json!({"id": id, "guid": guid, "status_code": status, "delivered_at": at});
