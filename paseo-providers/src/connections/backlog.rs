@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use paseo_engine::{AdapterError, DropReason, Engine, Event, TriggerSource};
+use paseo_engine::{AdapterError, DropReason, Engine, Error, Event, TriggerSource};
 use serde::{Deserialize, Serialize};
 
 use super::intake;
@@ -47,32 +47,41 @@ async fn work(service: Option<&dyn Service>, engine: &Engine, key: &str, entry: 
     let overdue = engine.now().since(entry.delivery.received) > GIVE_UP_AFTER;
     let settle = async {
         match service {
-            Some(service) => {
-                let event = match service.complete(&entry.delivery, engine).await {
-                    Ok(event) => event,
-                    Err(error) if overdue || matches!(error, AdapterError::Permanent(_)) => Some(entry.refused(&error)),
-                    Err(error) => return Err(error.to_string()),
-                };
-                if let Some(event) = event {
-                    intake::submit(service, engine, &entry.delivery, event).await.map_err(|error| error.to_string())?;
-                }
-            }
+            Some(service) => route(service, engine, &entry, overdue).await?,
             // Another host on this store may have the connection.
             None if !overdue => return Ok(()),
             None => tracing::warn!(connection = entry.slug, "forgot a delivery to a connection that is gone"),
         }
-        engine.records(SPACE).remove(key).await.map(drop).map_err(|error| error.to_string())
+        engine.records(SPACE).remove(key).await?;
+        Ok::<_, Cause>(())
     };
     if let Err(error) = settle.await {
-        tracing::warn!(connection = entry.slug, error, "cannot route a delivery yet; it is kept and tried again");
+        tracing::warn!(connection = entry.slug, %error, "cannot route a delivery yet; it is kept and tried again");
     }
 }
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Stores the delivery's event, or why there will never be one. An error means that it is worth another try.
+async fn route(service: &dyn Service, engine: &Engine, entry: &Entry, overdue: bool) -> Result<(), Cause> {
+    let submit = |event| intake::submit(service, engine, &entry.delivery, event);
+    let why = match service.complete(&entry.delivery, engine).await {
+        Ok(None) => return Ok(()),
+        Ok(Some(event)) => match submit(event).await {
+            Err(Error::Refused(refusal)) => refusal.to_string(),
+            stored => return Ok(stored?),
+        },
+        Err(error) if overdue || matches!(error, AdapterError::Permanent(_)) => error.to_string(),
+        Err(error) => return Err(error.into()),
+    };
+    Ok(submit(entry.refused(why)).await?)
+}
+
 impl Entry {
-    fn refused(&self, error: &AdapterError) -> Event {
+    fn refused(&self, why: String) -> Event {
         let mut event = Event::default();
         (event.names, event.sender.values, event.keys) = (self.names.clone(), self.sender.clone(), self.keys.clone());
-        event.refused = Some((DropReason::ConfigurationUnavailable, error.to_string()));
+        event.refused = Some((DropReason::ConfigurationUnavailable, why));
         event
     }
 }

@@ -233,6 +233,11 @@ fn verify(slug: &str, service: &dyn Service, dir: &Path) -> Result<(), AdapterEr
     if slug.is_empty() || !slug.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_')) {
         return Err(AdapterError::Permanent("its name may hold only lower-case letters, digits, `-` and `_`".into()));
     }
+    let limits = &service.link().limits;
+    if limits.max_body_bytes == Some(0) || limits.max_in_flight == 0 || limits.timeout_seconds == 0 {
+        let advice = "`max_body_bytes`, `max_in_flight` and `timeout_seconds` must be above 0, or nothing gets through";
+        return Err(AdapterError::Permanent(advice.into()));
+    }
     for secret in service.secrets() {
         secret.read(dir).map_err(|error| AdapterError::Credentials(error.to_string()))?;
     }

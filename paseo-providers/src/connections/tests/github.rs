@@ -121,6 +121,20 @@ async fn neither_our_own_app_nor_another_account_starts_a_run() {
     assert_eq!(host.runs().await.len(), 1);
 }
 
+#[tokio::test]
+async fn an_acknowledged_delivery_that_the_engine_refuses_is_listed_as_dropped() {
+    let (site, mock) = setting().await;
+    let host = site
+        .host(settings(&mock.url), &[trivial("github.repository_dispatch", json!({"from_users": ["other[bot]"]}))])
+        .await;
+    // A bot's delivery waits until the App's own login is known.
+    let deep = (0..120).fold(json!(1), |inner, _| json!([inner]));
+    let more = json!({"sender": {"login": "other[bot]"}, "client_payload": deep});
+    send(&host, "repository_dispatch", &with(comment(1), more)).await;
+    assert_eq!(host.dropped(1).await[0].why.reason.as_str(), "configuration_unavailable");
+    site.emptied("connections.backlog").await;
+}
+
 pub(super) async fn lending() -> Mock<Github> {
     let (site, mock) = setting().await;
     site.sh("git config credential.helper \"store --file=$SITE/kept\"");
@@ -142,10 +156,10 @@ pub(super) async fn lending() -> Mock<Github> {
     let environment = run.steps[1].outputs.as_ref().unwrap()["stdout"].to_string();
     assert!(!environment.contains("ghs_") && !environment.contains("GIT_CONFIG_COUNT"), "{environment}");
     assert_eq!(site.read("kept"), "", "the repository's own helper must not be given the token");
+    site.emptied("github.tokens").await;
     let scope = |level| json!({"repositories": ["shop"], "permissions": {"contents": level}});
     let tokens: Vec<_> = lent(&mock.state()).iter().map(|token| (token.scope.clone(), token.revoked)).collect();
     assert_eq!(tokens, [(scope("write"), true), (scope("read"), true), (json!({}), true)]);
-    assert_eq!(site.store.records("github.tokens").await.unwrap(), []);
     mock
 }
 
@@ -190,6 +204,7 @@ async fn a_local_step_that_outlives_its_token_can_still_push() {
     site.write("go", "");
     let run = host.succeeded(0).await;
     site.sh("git -C ../forge/northwind/shop.git rev-parse --verify late");
+    site.emptied("github.tokens").await;
     let github = mock.state();
     assert!(github.tokens.len() == 2 && github.tokens[1].revoked, "{run:#?}");
     assert_eq!(github.tokens[0].scope, github.tokens[1].scope);
@@ -227,8 +242,8 @@ async fn a_token_is_kept_encrypted_and_revoked_after_a_crash() {
 
     let host = site.host(settings(&mock.url), &waiting(json!({}), "")).await;
     assert_eq!(host.finished(0).await.status.as_str(), "suspended");
+    site.emptied("github.tokens").await;
     assert!(mock.state().tokens[0].revoked);
-    assert_eq!(site.store.records("github.tokens").await.unwrap(), []);
 }
 
 pub(super) fn proposing(arguments: Value) -> Value {
@@ -255,6 +270,7 @@ pub(super) async fn opening() -> Mock<Github> {
     let run = approve(&host, 0).await;
     assert_eq!(run.status.as_str(), "succeeded", "{:?}", run.message);
     mock.assert_weathered();
+    site.emptied("github.tokens").await;
 
     let (receipt, github) = (run.steps[2].outputs.clone().unwrap(), mock.state());
     let [pull] = &github.pulls[..] else { panic!("{} pull requests", github.pulls.len()) };

@@ -95,6 +95,11 @@ impl Site {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
+    /// Waits until a space of the store has no record left.
+    async fn emptied(&self, space: &str) {
+        until(space, async || self.store.records(space).await.unwrap().is_empty().then_some(())).await;
+    }
+
     fn connections(&self, settings: Value) -> Connections {
         Connections::new(serde_json::from_value::<BTreeMap<String, Connection>>(settings).unwrap(), &self.root)
     }

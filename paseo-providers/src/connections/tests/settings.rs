@@ -13,6 +13,7 @@ fn settings_that_cannot_work_are_refused_by_name() {
         (&slack, json!({"app_token": null}), "give `app_token`"),
         (&slack, json!({"api_url": "http://slack.example/api"}), "must be https"),
         (&slack, json!({"ca_file": "token"}), "holds no PEM certificate"),
+        (&slack, json!({"limits": {"timeout_seconds": 0}}), "must be above 0"),
         (&github, json!({}), "not an RSA key"),
         (&github, json!({"accounts": []}), "`accounts` must list"),
         (&json!({"kind": "webhook"}), json!({"secret": {"file": "token"}}), "must be `whsec_`"),

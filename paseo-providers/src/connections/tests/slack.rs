@@ -215,10 +215,7 @@ async fn a_delivery_that_waits_for_a_lookup_survives_a_restart() {
     until("the lookup to fail", async || (mock.calls("users.info").len() >= 3).then_some(())).await;
     host.engine.shutdown().await;
     site.host(settings(&mock.url), &workflows).await.succeeded(0).await;
-    until("an empty backlog", async || {
-        site.store.records("connections.backlog").await.unwrap().is_empty().then_some(())
-    })
-    .await;
+    site.emptied("connections.backlog").await;
 }
 
 #[tokio::test]
