@@ -1,10 +1,8 @@
 //! Decisions as buttons in a chat: what is shown, what a button carries, and what pressing it does.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use paseo_engine::store::Store;
-use paseo_engine::{AdapterError, Ballot, Engine, Error, Outcome, Records, Refusal, RequestView, RunId};
+use paseo_engine::{Ballot, Engine, Error, Outcome, Refusal, RequestView, RunId};
 
 use super::service::{Link, Rejection};
 
@@ -103,33 +101,4 @@ pub(super) async fn cast(engine: &Engine, link: &Link, press: Press) -> Result<O
         Err(error @ (Error::Refused(_) | Error::UnknownRun(_))) => Ok(Some(format!("Not counted: {error}."))),
         Err(error) => Err(error.into()),
     }
-}
-
-/// The messages whose buttons are live, so that any process can take them away.
-pub(super) struct Posted(Records);
-
-impl Posted {
-    pub(super) fn new(store: &Arc<dyn Store>) -> Self {
-        Self(Records::new(store.clone(), "connections.buttons"))
-    }
-
-    pub(super) async fn remember(&self, request: &RequestView, message: &str) -> Result<(), AdapterError> {
-        self.0.put(&key(request), &message).await.map_err(unavailable)
-    }
-
-    pub(super) async fn message(&self, request: &RequestView) -> Result<Option<String>, AdapterError> {
-        self.0.get(&key(request)).await.map_err(unavailable)
-    }
-
-    pub(super) async fn forget(&self, request: &RequestView) -> Result<(), AdapterError> {
-        self.0.remove(&key(request)).await.map(drop).map_err(unavailable)
-    }
-}
-
-fn key(request: &RequestView) -> String {
-    format!("{}:{}", request.run, request.number)
-}
-
-fn unavailable(error: impl ToString) -> AdapterError {
-    AdapterError::Transient(error.to_string())
 }

@@ -34,7 +34,10 @@
 
 mod attachment;
 mod backlog;
+mod backoff;
 mod ballot;
+#[cfg(any(feature = "slack", feature = "discord"))]
+mod chat;
 mod check;
 #[cfg(feature = "discord")]
 mod discord;

@@ -5,7 +5,7 @@ use paseo_engine::AdapterError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::http::Backoff;
+use super::backoff::Backoff;
 
 const TRIES: u32 = 3;
 

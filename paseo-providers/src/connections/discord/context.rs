@@ -26,7 +26,7 @@ pub(super) fn message(message: &Value) -> Value {
 }
 
 impl Discord {
-    pub(super) async fn context(&self, at: Place) -> Result<Value, AdapterError> {
+    pub(super) async fn read_context(&self, at: Place) -> Result<Value, AdapterError> {
         let mut thread = Value::Null;
         if at.in_thread {
             let call = self.call(Method::GET, &["channels", &at.channel, "messages"])?;

@@ -24,7 +24,7 @@ pub(super) struct Known {
 
 /// Where a mention was made: an event's `reply_to`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Place {
+pub(in crate::connections) struct Place {
     pub(super) guild: String,
     pub(super) channel: String,
     pub(super) in_thread: bool,

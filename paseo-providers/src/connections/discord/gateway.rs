@@ -15,11 +15,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use url::Url;
 
 use super::Discord;
-use crate::connections::http::{self, Backoff};
-use crate::connections::intake;
+use crate::connections::backoff::Backoff;
 use crate::connections::json::Fields;
 use crate::connections::service::{Delivery, Rejection, Service};
 use crate::connections::socket::{Frame, PATIENCE, Socket, lost};
+use crate::connections::{http, intake};
 
 const DISPATCH: u64 = 0;
 const HEARTBEAT: u64 = 1;

@@ -21,7 +21,8 @@ use self::event::Known;
 pub(super) use self::event::offline;
 #[cfg(test)]
 pub(super) use self::event::press;
-use super::ballot::{Posted, Press};
+use super::ballot::Press;
+use super::chat::Replies;
 use super::http::{self, Answer, Call, Http, Limit};
 use super::json::Fields;
 use super::service::{Delivery, Host, Limits, Link, Reading, Rejection, Service};
@@ -121,7 +122,7 @@ impl Service for Discord {
     }
 
     fn install(self: Arc<Self>, builder: Builder, store: &Arc<dyn Store>) -> Builder {
-        builder.output(self.link.slug.clone(), output::Replies { discord: self, posted: Posted::new(store) })
+        builder.output(self.link.slug.clone(), Replies::new(self, store))
     }
 
     fn listen(self: Arc<Self>, builder: Builder) -> Builder {

@@ -1,21 +1,19 @@
 //! Replies, reactions and decision buttons in a mention's thread.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use paseo_engine::{AdapterError, Notice, NoticeKind, Outcome, Output, Reply, RequestView};
+use paseo_engine::{AdapterError, Outcome, RequestView};
 use reqwest::Method;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Discord;
 use super::event::Place;
-use crate::connections::ballot::{self, Posted};
-use crate::connections::http;
+use crate::connections::chat::Chat;
 use crate::connections::json::Fields;
 use crate::connections::markdown::{split, utf16_len};
-use crate::connections::notice::{self, Phase};
-use crate::connections::posting::{self, Destination};
+use crate::connections::notice::Phase;
+use crate::connections::posting::Destination;
+use crate::connections::{ballot, http};
 
 const LONGEST: usize = 2000;
 const NO_PREVIEWS: u8 = 4;
@@ -23,62 +21,34 @@ const THREAD_EXISTS: u64 = 160_004;
 /// The channel is of a kind that has no threads, as the chat of a voice channel is.
 const NO_THREADS_HERE: u64 = 50_024;
 
-pub(super) struct Replies {
-    pub(super) discord: Arc<Discord>,
-    pub(super) posted: Posted,
-}
-
 #[async_trait]
-impl Output for Replies {
-    async fn reply(&self, reply: Reply) -> Result<(), AdapterError> {
-        let at = posting::address(&reply.address)?;
-        self.say(&at, &messages(&reply.content), &reply.key, reply.repeat).await.map(drop)
+impl Chat for Discord {
+    type Place = Place;
+
+    fn messages(markdown: &str) -> Vec<Value> {
+        split(markdown, LONGEST, utf16_len).iter().map(|part| message(part)).collect()
     }
 
-    async fn notify(&self, notice: Notice) -> Result<(), AdapterError> {
-        let (discord, at) = (&self.discord, posting::address(&notice.address)?);
-        match &notice.kind {
-            NoticeKind::Asked(request) => {
-                let mut parts = messages(&ballot::question(request));
-                parts.push(state(request));
-                let message = self.say(&at, &parts, &notice.key, notice.repeat).await?;
-                self.posted.remember(request, &message).await
-            }
-            NoticeKind::Answered(request) => {
-                let Some(message) = self.posted.message(request).await? else { return Ok(()) };
-                let (channel, id) = message.split_once('/').unwrap_or_default();
-                let edit = discord.call(Method::PATCH, &["channels", channel, "messages", id])?;
-                discord.fetch(edit.json(&state(request)).repeatable()).await?;
-                self.posted.forget(request).await
-            }
-            _ => {
-                let mut results = Vec::new();
-                if let Some(text) = notice::failure(&notice) {
-                    results.push(self.say(&at, &messages(&text), &notice.key, notice.repeat).await.map(drop));
-                }
-                if let Some(phase) = Phase::of(&notice) {
-                    results.push(self.react(&at, Method::PUT, phase).await);
-                    for earlier in Phase::ALL.into_iter().filter(|&earlier| phase.replaces(earlier)) {
-                        results.push(self.react(&at, Method::DELETE, earlier).await);
-                    }
-                }
-                notice::worst(results)
-            }
-        }
+    fn state(request: &RequestView) -> Value {
+        let buttons = ballot::buttons(request).map(|button| {
+            let style = match button.outcome {
+                Outcome::Approve => 3,
+                Outcome::Reject => 4,
+                Outcome::RequestChanges | Outcome::Cancel => 2,
+            };
+            json!({"type": 2, "style": style, "label": button.label, "custom_id": button.value})
+        });
+        let row = request.is_open().then(|| json!({"type": 1, "components": buttons.collect::<Vec<_>>()}));
+        let mut message = message(&ballot::state(request));
+        message["components"] = row.into_iter().collect();
+        message
     }
 
-    async fn context(&self, address: &Value) -> Result<Value, AdapterError> {
-        self.discord.context(posting::address(address)?).await
-    }
-}
-
-impl Replies {
     /// Posts in the mention's thread, starting it if need be, and returns `channel/message` of the last part.
     async fn say(&self, at: &Place, parts: &[Value], key: &str, repeat: bool) -> Result<String, AdapterError> {
         let mut channel = at.thread();
         if !at.in_thread && !parts.is_empty() {
-            let start =
-                self.discord.call(Method::POST, &["channels", &at.channel, "messages", &at.message, "threads"])?;
+            let start = self.call(Method::POST, &["channels", &at.channel, "messages", &at.message, "threads"])?;
             let answer = start.json(&json!({"name": at.title})).repeatable().send().await?;
             match answer.body["code"].as_u64() {
                 Some(THREAD_EXISTS) => {}
@@ -86,12 +56,17 @@ impl Replies {
                 _ => drop(answer.success("/message")?),
             }
         }
-        let id =
-            Channel { discord: &self.discord, id: channel, after: &at.message }.deliver(parts, key, repeat).await?;
+        let id = Channel { discord: self, id: channel, after: &at.message }.deliver(parts, key, repeat).await?;
         Ok(format!("{channel}/{id}"))
     }
 
-    async fn react(&self, at: &Place, method: Method, phase: Phase) -> Result<(), AdapterError> {
+    async fn edit(&self, _: &Place, id: &str, message: Value) -> Result<(), AdapterError> {
+        let (channel, id) = id.split_once('/').unwrap_or_default();
+        let edit = self.call(Method::PATCH, &["channels", channel, "messages", id])?;
+        self.fetch(edit.json(&message).repeatable()).await.map(drop)
+    }
+
+    async fn react(&self, at: &Place, phase: Phase, shown: bool) -> Result<(), AdapterError> {
         let emoji = match phase {
             Phase::Queued => "👀",
             Phase::Started => "⏳",
@@ -99,33 +74,17 @@ impl Replies {
             Phase::Failed => "❌",
         };
         let path = ["channels", &at.channel, "messages", &at.message, "reactions", emoji, "@me"];
-        self.discord.fetch(self.discord.call(method, &path)?).await.map(drop)
+        self.fetch(self.call(if shown { Method::PUT } else { Method::DELETE }, &path)?).await.map(drop)
+    }
+
+    async fn context(&self, at: Place) -> Result<Value, AdapterError> {
+        self.read_context(at).await
     }
 }
 
 /// An edit without `allowed_mentions` falls back to pinging, so every message has it from the start.
 fn message(content: &str) -> Value {
     json!({"content": content, "allowed_mentions": {"parse": []}, "flags": NO_PREVIEWS})
-}
-
-fn messages(markdown: &str) -> Vec<Value> {
-    split(markdown, LONGEST, utf16_len).iter().map(|part| message(part)).collect()
-}
-
-/// The message that has a request's buttons while it is open.
-fn state(request: &RequestView) -> Value {
-    let buttons = ballot::buttons(request).map(|button| {
-        let style = match button.outcome {
-            Outcome::Approve => 3,
-            Outcome::Reject => 4,
-            Outcome::RequestChanges | Outcome::Cancel => 2,
-        };
-        json!({"type": 2, "style": style, "label": button.label, "custom_id": button.value})
-    });
-    let row = request.is_open().then(|| json!({"type": 1, "components": buttons.collect::<Vec<_>>()}));
-    let mut message = message(&ballot::state(request));
-    message["components"] = row.into_iter().collect();
-    message
 }
 
 struct Channel<'a> {

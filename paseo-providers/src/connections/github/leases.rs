@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::api::{Scope, TOKEN_LIFE, Token};
 use super::{Apps, Github};
-use crate::connections::http::Backoff;
+use crate::connections::backoff::Backoff;
 use crate::connections::signature;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);

@@ -6,6 +6,7 @@
 mod calendar;
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -49,7 +50,7 @@ impl TriggerSource for Schedules {
             let changed = engine.plan_changed();
             tokio::select! {
                 () = changed => {}
-                error = keep(&engine) => {
+                Err(error) = keep(&engine) => {
                     tracing::warn!(%error, "cannot keep the schedules; trying again");
                     engine.clock().sleep_until(engine.now() + RETRY).await;
                 }
@@ -59,17 +60,14 @@ impl TriggerSource for Schedules {
 }
 
 /// Keeps the schedules of the plan in force, until the store fails.
-async fn keep(engine: &Engine) -> Error {
-    let work = async {
-        let all = scheduled(engine);
-        let mut due = arm(engine, &all).await?;
-        while let Some((at, index)) = due.pop_first() {
-            engine.clock().sleep_until(at).await;
-            due.extend(tick(engine, &all[index], at).await?.map(|next| (next, index)));
-        }
-        std::future::pending::<Result<(), Error>>().await
-    };
-    work.await.err().unwrap_or(Error::ShutDown)
+async fn keep(engine: &Engine) -> Result<Infallible, Error> {
+    let all = scheduled(engine);
+    let mut due = arm(engine, &all).await?;
+    while let Some((at, index)) = due.pop_first() {
+        engine.clock().sleep_until(at).await;
+        due.extend(tick(engine, &all[index], at).await?.map(|next| (next, index)));
+    }
+    std::future::pending().await
 }
 
 fn scheduled(engine: &Engine) -> Vec<Scheduled> {

@@ -29,7 +29,7 @@ pub(super) fn message(message: &Value, channel: &str) -> Value {
 }
 
 impl Slack {
-    pub(super) async fn context(&self, at: Thread) -> Value {
+    pub(super) async fn read_context(&self, at: Thread) -> Value {
         let (status, messages) = self.earlier(&at).await;
         let messages: Vec<_> = messages.iter().map(|earlier| self.linked(message(earlier, &at.channel))).collect();
         json!({"slack": {"thread": {"status": status, "messages": messages}, "trigger_message": self.linked(at.trigger)}})

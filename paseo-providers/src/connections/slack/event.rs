@@ -32,7 +32,7 @@ impl Identity {
 
 /// Where a mention was made: an event's `reply_to`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Thread {
+pub(in crate::connections) struct Thread {
     pub(super) channel: String,
     pub(super) thread: String,
     pub(super) message: String,

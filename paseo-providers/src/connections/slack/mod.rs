@@ -23,7 +23,8 @@ use self::event::Identity;
 pub(super) use self::event::offline;
 #[cfg(test)]
 pub(super) use self::event::press;
-use super::ballot::{Posted, Press};
+use super::ballot::Press;
+use super::chat::Replies;
 use super::http::{self, Http, Limit};
 use super::json::{self, Fields};
 use super::service::{Delivery, Host, Limits, Link, Reading, Rejection, Service};
@@ -112,7 +113,7 @@ impl Service for Slack {
     }
 
     fn install(self: Arc<Self>, builder: Builder, store: &Arc<dyn Store>) -> Builder {
-        builder.output(self.link.slug.clone(), output::Replies { slack: self, posted: Posted::new(store) })
+        builder.output(self.link.slug.clone(), Replies::new(self, store))
     }
 
     fn listen(self: Arc<Self>, builder: Builder) -> Builder {

@@ -11,11 +11,11 @@ use tokio::time::{Instant, timeout};
 
 use super::{Slack, api};
 use crate::Secret;
-use crate::connections::http::{self, Backoff};
-use crate::connections::intake;
+use crate::connections::backoff::Backoff;
 use crate::connections::json::Fields;
 use crate::connections::service::{Delivery, Rejection, Service};
 use crate::connections::socket::{Frame, Socket, lost};
+use crate::connections::{http, intake};
 
 const SILENCE: Duration = Duration::from_secs(30);
 const PONG: Duration = Duration::from_secs(5);
