@@ -74,6 +74,7 @@ struct State {
     /// Each agent's snapshot and its `hub` server, by execution.
     agents: HashMap<String, (Value, Value)>,
     started: usize,
+    pings: usize,
 }
 
 impl FakeDaemon {
@@ -154,6 +155,7 @@ impl FakeDaemon {
                     frame = stream.next() => match frame {
                         Some(Ok(Message::Text(text))) => daemon.receive(text.parse().expect("JSON"), &mut greeted),
                         Some(Ok(Message::Close(frame))) => daemon.0.state.lock().close_code = frame.map(|frame| frame.code.into()),
+                        Some(Ok(Message::Ping(_))) => daemon.0.state.lock().pings += 1,
                         Some(Ok(_)) => {}
                         Some(Err(_)) | None => return,
                     },
@@ -212,6 +214,11 @@ impl FakeDaemon {
     /// How many agents it has started. A repeated request starts none.
     pub fn agents_started(&self) -> usize {
         self.0.state.lock().started
+    }
+
+    /// How many pings it has read.
+    pub fn pings(&self) -> usize {
+        self.0.state.lock().pings
     }
 
     /// Sends any frame, if it has a socket.

@@ -109,14 +109,19 @@ fn settings(mock: &Mock<Discord>) -> Value {
     json!({"kind": "discord", "bot_token": {"file": "token"}, "api_url": mock.url, "download_origins": [mock.url]})
 }
 
-/// Says hello, and returns how the client greets.
+/// Says hello, and returns how the client greets. A socket whose client has been shut down meanwhile is passed over.
 async fn connected(mock: &Mock<Discord>, heartbeat: u64) -> (Peer, Value) {
-    let mut peer = mock.accept().await;
-    assert!(peer.uri.ends_with("?v=10&encoding=json"));
-    peer.send(json!({"op": 10, "d": {"heartbeat_interval": heartbeat}})).await;
-    let greeting = peer.receive().await.unwrap();
-    assert_eq!(greeting["d"]["token"], "the-token");
-    (peer, greeting)
+    let hello = Message::text(json!({"op": 10, "d": {"heartbeat_interval": heartbeat}}).to_string());
+    loop {
+        let mut peer = mock.accept().await;
+        assert!(peer.uri.ends_with("?v=10&encoding=json"));
+        if peer.socket.send(hello.clone()).await.is_ok()
+            && let Some(greeting) = peer.receive().await
+        {
+            assert_eq!(greeting["d"]["token"], "the-token");
+            return (peer, greeting);
+        }
+    }
 }
 
 /// A new session, `s1`, at sequence number 1.

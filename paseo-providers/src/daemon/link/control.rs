@@ -73,9 +73,9 @@ impl Link {
         socket: &Arc<Socket>,
         controls: &[(String, Pending)],
     ) -> impl Future<Output = ()> + use<> {
-        let new = controls
-            .iter()
-            .filter(|(key, pending)| pending.daemon == socket.daemon && socket.tried.lock().insert(key.clone()));
+        let ours = controls.iter().filter(|(_, pending)| pending.daemon == socket.daemon);
+        let tried = std::mem::replace(&mut *socket.tried.lock(), ours.clone().map(|(key, _)| key.clone()).collect());
+        let new = ours.filter(|(key, _)| !tried.contains(key));
         let answers = join_all(new.cloned().map(|(key, pending)| {
             let (answer, records) =
                 (socket.request(wire::control(pending.execution, pending.action)), self.controls.clone());

@@ -21,7 +21,6 @@ mod tests;
 mod wire;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use axum::Router;
 use paseo_engine::store::{Store, StoreError};
@@ -43,8 +42,6 @@ pub struct Settings {
     /// The origin that daemons and their agents use, as through a proxy or tunnel. Without one, and when they dial
     /// loopback directly, they are answered with the name that they used.
     pub public_url: Option<Url>,
-    /// How often each socket is pinged: 15 seconds by default. One that is silent for three times as long is dead.
-    pub keepalive: Duration,
     /// Whether to take up a daemon's offer of a handshake, as by default. Without it, a daemon that still can acts as
     /// version 0.5 does.
     pub negotiate: bool,
@@ -52,7 +49,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { public_url: None, keepalive: Duration::from_secs(15), negotiate: true }
+        Self { public_url: None, negotiate: true }
     }
 }
 

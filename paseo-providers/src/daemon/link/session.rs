@@ -18,6 +18,8 @@ use super::socket::Socket;
 use super::wire::{self, Action};
 
 const HANDSHAKE: Duration = Duration::from_secs(15);
+/// How often a socket is pinged. One that is silent for three times as long is dead.
+pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Why the hub hangs up. The daemon dials again after any of these but `REVOKED`, which erases its credential.
 type Close = (u16, &'static str);
@@ -39,7 +41,6 @@ impl Session {
         let (outgoing, mut queue) = mpsc::unbounded_channel();
         let socket = Arc::new(Socket::new(self.daemon.clone(), self.origin.clone(), outgoing));
         let (mut sink, mut frames) = stream.split();
-        let keepalive = self.link.settings.keepalive;
 
         let write = async {
             let mut batch = Vec::new();
@@ -52,12 +53,14 @@ impl Session {
             Ok::<_, axum::Error>(())
         };
         let read = async {
-            let mut pings = tokio::time::interval_at(Instant::now() + keepalive, keepalive);
+            let mut pings = tokio::time::interval_at(Instant::now() + KEEPALIVE, KEEPALIVE);
             // Pings are counted, not time, so that a pause of this process is not taken for the daemon's silence.
             pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             let mut unanswered = 0;
             while unanswered < 3 {
                 tokio::select! {
+                    // A ping that is due must not count against an answer that has come and is still unread.
+                    biased;
                     frame = frames.next() => {
                         match frame {
                             Some(Ok(Message::Text(text))) => socket.receive(&text),

@@ -22,7 +22,7 @@ pub(super) struct Socket {
     pub(super) origin: String,
     /// The daemon has opened a newer socket.
     pub(super) superseded: Notify,
-    /// The stored controls that have been sent on this socket.
+    /// The controls that have been sent on this socket, for as long as they are stored.
     pub(super) tried: Mutex<HashSet<String>>,
     outgoing: mpsc::UnboundedSender<Message>,
     waiting: Mutex<Waiting>,

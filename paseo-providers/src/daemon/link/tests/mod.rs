@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use paseo_config::Plan;
 use paseo_engine::store::{MemoryStore, Store};
+use paseo_engine::testing::VirtualClock;
 use paseo_engine::{Builder, Engine};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -17,6 +18,11 @@ use crate::daemon::support::*;
 use crate::daemon::testing::{Act, FakeDaemon, Generation};
 
 const CURRENT: Generation = Generation::Permissions { granted: true };
+
+thread_local! {
+    /// The clock that all of a test's nodes share, and that [`skip`] moves. Each test has a thread of its own.
+    static CLOCK: VirtualClock = VirtualClock::new();
+}
 
 /// A node that serves daemons and their agents on a port of its own.
 struct Hub {
@@ -38,7 +44,8 @@ impl Hub {
 
     async fn at(port: std::net::TcpListener, store: Arc<dyn Store>, plan: Plan, settings: Settings) -> Self {
         let daemons = Daemons::new(Arc::clone(&store), settings);
-        let engine = Builder::new(plan, store).daemons(daemons.clone()).start().await.unwrap();
+        let engine =
+            Builder::new(plan, store).clock(CLOCK.with(Clone::clone)).daemons(daemons.clone()).start().await.unwrap();
         let app = daemons.router(engine.clone()).merge(crate::hub::router(engine.clone(), Default::default()));
         port.set_nonblocking(true).unwrap();
         let listener = tokio::net::TcpListener::from_std(port.try_clone().unwrap()).unwrap();
@@ -81,6 +88,10 @@ impl Hub {
 
     async fn run(&self) -> paseo_engine::RunView {
         ended(&self.engine, start(&self.engine).await).await
+    }
+
+    async fn emptied(&self, space: &str) {
+        eventually(space, async || self.records(space).await.is_empty()).await;
     }
 
     async fn records(&self, space: &str) -> Vec<(String, String)> {

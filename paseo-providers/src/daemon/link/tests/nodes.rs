@@ -17,8 +17,9 @@ async fn steps_reach_a_daemon_through_the_node_that_holds_its_socket() {
     for view in futures::future::join_all((0..10).map(|_| runs.run())).await {
         assert_eq!((view.status, view.steps[1].prompt.as_deref()), (RunStatus::Succeeded, Some("done")));
     }
+    runs.emptied("daemons.controls").await;
     assert_eq!((daemon.agents_started(), controls(&daemon).len()), (20, 10));
-    assert_eq!((runs.records("daemons.relay").await, runs.records("daemons.controls").await), (vec![], vec![]));
+    assert_eq!(runs.records("daemons.relay").await, []);
 }
 
 #[tokio::test]
@@ -35,6 +36,7 @@ async fn a_step_follows_its_daemon_from_node_to_node_and_can_be_cancelled_there(
     waits_for(&runs.engine, run, "permission").await;
     runs.engine.cancel(run).await.unwrap();
     assert_eq!(ended(&runs.engine, run).await.status, RunStatus::Cancelled);
+    runs.emptied("daemons.controls").await;
     assert_eq!((daemon.agents_started(), controls(&daemon)), (1, vec!["interrupt".into()]));
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use paseo_engine::RunStatus;
 
+use super::super::session::KEEPALIVE;
 use super::*;
 
 #[tokio::test]
@@ -29,8 +30,11 @@ async fn a_step_waits_visibly_for_enrolment_permission_and_a_socket() {
 
 #[tokio::test]
 async fn the_wait_ends_at_the_steps_deadline() {
-    let hub = Hub::new("[{id: a, prompt: p, max_runtime: 200ms}]").await;
-    assert_eq!(why(&hub.run().await).0, "step_hard_timeout");
+    let hub = Hub::new("[{id: a, prompt: p, max_runtime: 1h}]").await;
+    let run = start(&hub.engine).await;
+    waits_for(&hub.engine, run, "is enrolled").await;
+    skip(Duration::from_hours(1)).await;
+    assert_eq!(why(&ended(&hub.engine, run).await).0, "step_hard_timeout");
     assert_eq!(hub.records("daemons.controls").await, []);
 }
 
@@ -84,14 +88,21 @@ async fn a_restart_of_the_daemon_launches_the_step_again() {
 
 #[tokio::test]
 async fn a_silent_socket_is_noticed() {
-    let settings = Settings { keepalive: Duration::from_millis(100), ..Settings::default() };
-    let hub = Hub::on(Arc::new(MemoryStore::new()), plan("[{id: a, prompt: hang}]", ""), settings).await;
+    let hub = Hub::new("[{id: a, prompt: hang}]").await;
     let daemon = hub.daemon(CURRENT).await;
     let run = start(&hub.engine).await;
     created(&daemon, 1).await;
-    tokio::time::sleep(Duration::from_millis(600)).await;
+    for pings in 1..=6 {
+        skip(KEEPALIVE).await;
+        eventually("a ping", async || daemon.pings() >= pings).await;
+    }
     hub.shows(DaemonState::Connected).await;
     daemon.freeze();
+    for _ in 0..5 {
+        skip(KEEPALIVE).await;
+        // A ping that is late is sent once, so each needs its turn.
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
     waits_for(&hub.engine, run, "offline").await;
     hub.shows(DaemonState::Offline).await;
 }
@@ -113,7 +124,7 @@ async fn a_control_for_an_offline_daemon_survives_a_restart_and_goes_first() {
     created(&daemon, 2).await;
     let next = &daemon.requests("hub.execution")[1];
     assert_eq!((&next["action"], &next["executionId"]), (&json!("interrupt"), &json!(cancelled)));
-    eventually("the acknowledgement", async || hub.records("daemons.controls").await.is_empty()).await;
+    hub.emptied("daemons.controls").await;
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! What a step sends, and what becomes of it.
 
+use std::time::Duration;
+
 use paseo_engine::{RunStatus, StepStatus};
 
 use super::*;
@@ -76,15 +78,19 @@ async fn the_providers_words_are_kept_and_classified() {
 
 #[tokio::test]
 async fn the_idle_clock_runs_only_while_the_agent_is_idle() {
-    let hub = Hub::new("[{id: a, prompt: hang, idle_timeout: 2s}]").await;
+    let hub = Hub::new("[{id: a, prompt: hang, idle_timeout: 10m}]").await;
     let daemon = hub.daemon(CURRENT).await;
-    hub.shows(DaemonState::Connected).await;
     let run = start(&hub.engine).await;
     let execution = created(&daemon, 1).await;
-    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+    daemon.act(&execution, Act::Spend(1.0)).await;
+    eventually("news of its work", async || hub.engine.view(run).await.unwrap().cost_usd == Some(1.0)).await;
+    skip(Duration::from_mins(11)).await;
     daemon.act(&execution, Act::Ask).await;
     waits_for(&hub.engine, run, "a permission in Paseo: Run tests").await;
     daemon.act(&execution, Act::Idle).await;
+    let is_idle = async || hub.engine.view(run).await.unwrap().steps[0].status != StepStatus::Waiting;
+    eventually("the turn's end", is_idle).await;
+    skip(Duration::from_mins(11)).await;
     assert_eq!(why(&ended(&hub.engine, run).await).0, "step_idle_timeout");
 }
 
