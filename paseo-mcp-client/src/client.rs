@@ -20,6 +20,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A connection to one daemon. Clones share it.
+///
+/// ```no_run
+/// use paseo_mcp_client::{AgentQuery, Client, Endpoint};
+///
+/// # async fn list() -> Result<(), paseo_mcp_client::Error> {
+/// let client = Client::new(Endpoint::from_env()?)?;
+/// for agent in client.agents(&AgentQuery::default()).await? {
+///     println!("{} is {}", agent.id, agent.status);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -60,11 +72,6 @@ impl Client {
     #[must_use]
     pub fn as_agent(&self, id: &str) -> Self {
         Self { caller: Some(id.into()), ..self.clone() }
-    }
-
-    /// Where it connects.
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
     }
 
     /// Calls any of the daemon's tools, and decodes its structured result.

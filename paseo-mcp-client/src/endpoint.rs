@@ -12,7 +12,15 @@ use crate::error::Error;
 const DEFAULT_PORT: u16 = 6767;
 
 /// Where a daemon listens, and its password. It is displayed without any secret.
-#[derive(Debug, Clone)]
+///
+/// ```
+/// use paseo_mcp_client::Endpoint;
+///
+/// let variable = |name: &str| (name == "PASEO_HOST").then(|| "0.0.0.0:7000".to_owned());
+/// assert_eq!(Endpoint::discover(variable, |_| None)?.to_string(), "127.0.0.1:7000");
+/// # Ok::<(), paseo_mcp_client::Error>(())
+/// ```
+#[derive(Clone)]
 pub struct Endpoint {
     pub(crate) url: Url,
     /// A Unix socket or Windows pipe to dial instead of the URL's host.
@@ -130,6 +138,13 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// A URL can hold a secret too.
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint({self})")
+    }
+}
+
 /// The listen address that the daemon's own files give, and the file that gave it.
 fn recorded_address(folder: &Path, file: impl Fn(&Path) -> Option<String>) -> Result<Option<(String, String)>, Error> {
     for (name, pointer) in [("paseo.pid", "/listen"), ("config.json", "/daemon/listen")] {
@@ -239,6 +254,8 @@ mod tests {
             assert_eq!(endpoint.password.as_ref().unwrap().expose_secret(), "hunter2");
             assert!(!format!("{endpoint} {endpoint:?}").contains("hunter2"));
         }
+        let endpoint = Endpoint::at("https://me:hunter2@box/mcp/agents?key=hunter2").unwrap();
+        assert_eq!(format!("{endpoint:?}"), "Endpoint(box)");
     }
 
     proptest! {

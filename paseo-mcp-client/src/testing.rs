@@ -44,6 +44,21 @@ pub enum Reply {
 ///
 /// Its providers are `claude`, `codex`, `pi` (no modes) and `odd` (unknown modes), each with the models `small` and, by
 /// default, `large`. Its profiles are `Reviewer` and `Bare`.
+///
+/// ```
+/// use paseo_mcp_client::testing::{FakeDaemon, Reply};
+/// use paseo_mcp_client::{Run, Subagents, Wait};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), paseo_mcp_client::Error> {
+/// let daemon = FakeDaemon::start(|_| Reply::Say("It looks right.".into())).await;
+/// let subagents = Subagents::new(&daemon.client(), &daemon.add_agent("/project")).trusted(true);
+/// let child = subagents.run(Run::new("Review the login code.")).await?;
+/// let waited = subagents.wait(Wait::all([child.id])).await?;
+/// assert_eq!(waited.subagents[0].result.as_deref(), Some("It looks right."));
+/// # Ok(())
+/// # }
+/// ```
 pub struct FakeDaemon {
     url: String,
     world: Arc<Mutex<World>>,

@@ -7,6 +7,15 @@ use serde::de::{Deserialize, Deserializer, Error};
 use serde_json::Value;
 
 /// Where a secret is: `{env: NAME}` or `{file: PATH}` in a settings file.
+///
+/// ```
+/// use paseo_providers::Secret;
+///
+/// let secret: Secret = serde_json::from_str(r#"{"env": "SLACK_BOT_TOKEN"}"#)?;
+/// assert_eq!(secret.variable(), Some("SLACK_BOT_TOKEN"));
+/// assert!(serde_json::from_str::<Secret>(r#""xoxb-123""#).is_err());
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub enum Secret {
     /// In this environment variable.

@@ -5,20 +5,22 @@
 //! ```
 //! use std::sync::Arc;
 //!
-//! use paseo_config::Plan;
-//! use paseo_engine::store::Store;
 //! use paseo_engine::Builder;
+//! use paseo_engine::store::{MemoryStore, Store};
 //! use paseo_providers::connections::Connections;
 //!
-//! async fn serve(plan: Plan, store: Arc<dyn Store>, settings: &str) -> Result<(), Box<dyn std::error::Error>> {
-//!     // {"team": {"kind": "slack", "bot_token": {"env": "SLACK_BOT_TOKEN"}, "app_token": {"env": "SLACK_APP_TOKEN"}}}
-//!     let connections = Connections::new(serde_json::from_str(settings)?, "/etc/paseo");
-//!     connections.verify()?;
-//!     let builder = connections.install(Builder::new(plan, store.clone()), &store);
-//!     let engine = connections.listen(builder).start().await?;
-//!     let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
-//!     Ok(axum::serve(listener, connections.router(&engine)).await?)
-//! }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let (plan, settings) = (paseo_config::Plan::default(), "{}");
+//! // {"team": {"kind": "slack", "bot_token": {"env": "SLACK_BOT_TOKEN"}, "app_token": {"env": "SLACK_APP_TOKEN"}}}
+//! let connections = Connections::new(serde_json::from_str(settings)?, "/etc/paseo");
+//! connections.verify()?;
+//! let store: Arc<dyn Store> = Arc::new(MemoryStore::new());
+//! let builder = connections.install(Builder::new(plan, store.clone()), &store);
+//! let engine = connections.listen(builder).start().await?;
+//! let app: axum::Router = connections.router(&engine);
+//! # Ok(())
+//! # }
 //! ```
 #![cfg_attr(
     not(feature = "services"),

@@ -16,6 +16,14 @@ use super::{Git, Variables};
 /// Its `with` takes `branch` (by default the one that was checked out) and `remote` (the name of one of the
 /// repository's remotes, by default `origin`). Its receipt has `remote`, `branch` and `commit`. It logs in as git
 /// would for the host's user.
+///
+/// ```
+/// use paseo_engine::Builder;
+/// use paseo_providers::git::GitPush;
+///
+/// # let builder = paseo_engine::Engine::builder(Default::default(), paseo_engine::store::MemoryStore::new());
+/// let builder: Builder = builder.action(GitPush::NAME, GitPush::new());
+/// ```
 #[derive(Clone)]
 pub struct GitPush {
     env: Variables,

@@ -124,7 +124,6 @@ async fn each_bound_ends_it() {
     assert_eq!((view.steps[0].reason.as_deref(), bench.prompts().len()), (Some("budget_exceeded"), 3));
 
     let bench = Bench::new().await;
-    // Shorter than the time that the client gives a call, which may be under way.
     let max_time = Duration::from_secs(240);
     let engine = bench.engine(bench.with("Hang.").max_time(max_time).create(&bench.file("")).unwrap()).await;
     let run = start(&engine).await;

@@ -57,6 +57,26 @@ impl Default for Settings {
 ///
 /// Give a clone to [`Builder::daemons`](paseo_engine::Builder::daemons) of one engine, and serve its
 /// [`router`](Self::router) beside the [hub's tools](crate::hub::router). Clones share everything.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use paseo_engine::Builder;
+/// use paseo_engine::store::MemoryStore;
+/// use paseo_providers::daemon::{Daemons, Settings};
+/// use paseo_providers::hub;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let plan = paseo_config::Plan::default();
+/// let store = Arc::new(MemoryStore::new());
+/// let daemons = Daemons::new(store.clone(), Settings::default());
+/// let engine = Builder::new(plan, store).daemons(daemons.clone()).start().await?;
+/// let app = daemons.router(engine.clone()).merge(hub::router(engine.clone(), hub::Settings::default()));
+/// let token = daemons.enrolment_token(engine.now()).await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Daemons(Arc<Link>);
 

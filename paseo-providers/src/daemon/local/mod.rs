@@ -24,6 +24,21 @@ use super::checkouts::Checkouts;
 /// That endpoint cannot give an agent the hub's tools, so a step ends with the agent's final message, which must end
 /// with JSON if the step has a schema. Nor can it pass `env`, `github`, `options` or `tools`: those are refused. Unlike
 /// a hub, it can continue a session, and prompt an agent that already exists.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use paseo_engine::Builder;
+/// use paseo_engine::store::MemoryStore;
+/// use paseo_mcp_client::{Client, Endpoint};
+/// use paseo_providers::daemon::LocalDaemon;
+///
+/// # let plan = paseo_config::Plan::default();
+/// let store = Arc::new(MemoryStore::new());
+/// let client = Client::new(Endpoint::at("http://127.0.0.1:6767/mcp/agents")?)?;
+/// let builder = Builder::new(plan, store.clone()).daemons(LocalDaemon::new(client, store));
+/// # Ok::<(), paseo_mcp_client::Error>(())
+/// ```
 pub struct LocalDaemon {
     client: Client,
     poll: PollDelay,

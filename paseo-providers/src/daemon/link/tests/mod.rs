@@ -20,7 +20,7 @@ use crate::daemon::testing::{Act, FakeDaemon, Generation};
 const CURRENT: Generation = Generation::Permissions { granted: true };
 
 thread_local! {
-    /// The clock that all of a test's nodes share, and that [`skip`] moves. Each test has a thread of its own.
+    /// The clock that all of a test's nodes share, and that [`skip`] moves.
     static CLOCK: VirtualClock = VirtualClock::new();
 }
 
