@@ -124,17 +124,19 @@ fn standard_filters() -> BTreeMap<String, FilterSpec> {
     .collect()
 }
 
-/// GitHub's other webhooks about a repository or an organization. Their runs get the payload, and cannot reply.
+/// GitHub's other webhooks. Their runs get the payload, and cannot reply.
 const GITHUB_WEBHOOKS: &str = "\
     branch_protection_configuration branch_protection_rule cache_sync check_run check_suite code_scanning_alert \
     commit_comment content_reference create custom_property custom_property_values delete dependabot_alert \
     deploy_key deployment deployment_protection_rule deployment_review deployment_status discussion \
-    discussion_comment fork gollum issue_dependencies issue_relates_to label member membership merge_group meta \
-    milestone org_block organization package page_build personal_access_token_request project project_card \
+    discussion_comment fork github_app_authorization gollum installation installation_repositories \
+    installation_target issue_dependencies issue_relates_to label marketplace_purchase member membership merge_group \
+    meta milestone org_block organization package page_build personal_access_token_request project project_card \
     project_column projects_v2 projects_v2_item projects_v2_status_update public pull_request_review_thread \
     registry_package release repository repository_advisory repository_dispatch repository_import repository_ruleset \
     repository_vulnerability_alert secret_scanning_alert secret_scanning_alert_location secret_scanning_scan \
-    security_and_analysis star status sub_issues team team_add watch workflow_dispatch workflow_job workflow_run";
+    security_advisory security_and_analysis sponsorship star status sub_issues team team_add watch workflow_dispatch \
+    workflow_job workflow_run";
 
 fn standard_events() -> BTreeMap<String, EventSpec> {
     let text = json!({"type": "string"});
