@@ -1,6 +1,5 @@
 //! The hub's tools, `reply` and `finish_execution`, apart from how they are served.
 
-use std::fmt::Write as _;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,8 @@ use crate::run::{Answer, Input, JobId, Run, check_depth};
 const FINISH: &str = "finish_execution";
 const REPLY: &str = "reply";
 const LONGEST_REPLY: usize = 256 * 1024;
-const MOST_VIOLATIONS: usize = 50;
+/// How many unknown arguments are named.
+const MOST_UNKNOWN: usize = 50;
 /// The milliseconds between tries of a call that the store fails.
 const PAUSES: [u64; 7] = [100, 400, 1_000, 2_000, 4_000, 6_000, 6_500];
 
@@ -150,7 +150,7 @@ impl HubTools {
             (Some(schema), Some(mut output)) => {
                 check_depth(&output).map_err(|problem| invalid(format!("\n- /output: {problem}")))?;
                 self.execution.iter().for_each(|execution| execution.issued().mask_value(&mut output));
-                schema.validate(&output).map_err(|violations| invalid(list_violations("/output", &violations)))?;
+                schema.validate(&output).map_err(|violations| invalid(Violation::list("/output", &violations)))?;
                 output
             }
         };
@@ -198,7 +198,7 @@ fn only_argument(arguments: Value, name: Option<&str>) -> Result<Option<Value>, 
     let value = name.and_then(|name| arguments.remove(name));
     let takes = name.map_or("no arguments".into(), |name| format!("only `{name}`"));
     let extra =
-        arguments.keys().take(MOST_VIOLATIONS).map(|key| format!("\n- /{key}: is not allowed: the tool takes {takes}"));
+        arguments.keys().take(MOST_UNKNOWN).map(|key| format!("\n- /{key}: is not allowed: the tool takes {takes}"));
     if arguments.is_empty() { Ok(value) } else { Err(invalid(extra.collect::<String>())) }
 }
 
@@ -207,17 +207,4 @@ fn invalid(problems: impl std::fmt::Display) -> Error {
         "the arguments are not valid, and nothing was recorded. Correct them and call again:{problems}"
     ))
     .into()
-}
-
-/// One line for each violation, each opening with a line break.
-pub(crate) fn list_violations(root: &str, violations: &[Violation]) -> String {
-    let mut list = String::new();
-    for Violation { path, message, .. } in violations.iter().take(MOST_VIOLATIONS) {
-        let path = if root.is_empty() && path.is_empty() { "/" } else { path };
-        let _ = write!(list, "\n- {root}{path}: {message}");
-    }
-    if violations.len() > MOST_VIOLATIONS {
-        let _ = write!(list, "\n- and {} more", violations.len() - MOST_VIOLATIONS);
-    }
-    list
 }

@@ -67,6 +67,16 @@ impl fmt::Display for Violation {
 }
 
 impl Violation {
+    /// A list for an agent to read, with `root` before each path. Each line opens with a line break, and after the
+    /// fiftieth the rest are only counted.
+    pub fn list(root: &str, violations: &[Self]) -> String {
+        let (shown, rest) = violations.split_at(violations.len().min(50));
+        let line = |Self { path, message }: &Self| {
+            format!("\n- {root}{}: {message}", if root.is_empty() && path.is_empty() { "/" } else { path })
+        };
+        shown.iter().map(line).chain((!rest.is_empty()).then(|| format!("\n- and {} more", rest.len()))).collect()
+    }
+
     fn new(error: &ValidationError<'_>) -> Self {
         let quoted = Some(error.instance().to_string()).filter(|text| text.len() <= LONGEST_QUOTE);
         let message = match (error.kind(), quoted) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paseo_config::{CommandStep, FailureAction, FailureClass, ResolveError, Schema, StepKind};
+use paseo_config::{CommandStep, FailureAction, FailureClass, ResolveError, Schema, StepKind, Violation};
 use paseo_expr::EvalError;
 use serde_json::Value;
 
@@ -231,10 +231,7 @@ impl Turn<'_> {
 fn validated(schema: &Schema, value: Value, what: &str) -> Result<Value, Fault> {
     check_depth(&value).map_err(Fault::no_result)?;
     schema.validate(&value).map_err(|violations| {
-        Fault::no_result(format!(
-            "{what} does not fit the step's schema:{}",
-            crate::tools::list_violations("", &violations)
-        ))
+        Fault::no_result(format!("{what} does not fit the step's schema:{}", Violation::list("", &violations)))
     })?;
     Ok(value)
 }

@@ -1,6 +1,6 @@
 //! Taking a result out of an agent's final message.
 
-use paseo_config::Schema;
+use paseo_config::{Schema, Violation};
 use serde_json::{Deserializer, Value};
 
 /// What an agent without the hub's tools is told after its prompt.
@@ -28,11 +28,10 @@ pub(super) fn read<'a>(message: &'a str, schema: Option<&Schema>) -> Result<(&'a
         };
     };
     let (words, result) = split(message).ok_or("the final message did not end with JSON")?;
-    schema.validate(&result).map(|()| (words, result)).map_err(|violations| {
-        let problems: Vec<_> =
-            violations.iter().take(10).map(|found| format!("{} {}", found.path, found.message)).collect();
-        format!("the JSON does not fit the schema: {}", problems.join("; "))
-    })
+    schema
+        .validate(&result)
+        .map(|()| (words, result))
+        .map_err(|violations| format!("the JSON does not fit the schema:{}", Violation::list("", &violations)))
 }
 
 /// JSON elsewhere in a message may be an example or a quotation, so only a value that ends it counts.

@@ -154,8 +154,7 @@ pub(super) fn result_in(text: &str, launch: &Launch) -> Result<Value, String> {
     let result = serde_json::from_str(fenced.map_or(text, |(_, json)| json));
     let result = result.map_err(|error| format!("is not JSON: {error}"))?;
     schema.validate(&result).map_err(|violations| {
-        let violations: Vec<_> = violations.iter().map(|it| format!("output{}: {}", it.path, it.message)).collect();
-        format!("does not fit the step's schema: {}", violations.join("; "))
+        format!("does not fit the step's schema:{}", paseo_config::Violation::list("output", &violations))
     })?;
     Ok(result)
 }

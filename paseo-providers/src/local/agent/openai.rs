@@ -191,7 +191,7 @@ impl Chat<'_> {
                 }
                 Err(why) => problem = why,
             }
-            prompt = format!("That answer {problem}. Answer again.");
+            prompt = format!("Answer again. That answer {problem}");
         }
         Err(Failure::new(FailureClass::NoResult, format!("the model's answer {problem}")))
     }
