@@ -1,6 +1,7 @@
 //! Running an agent or a command: its secrets, its session, its quota and its idle clock.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,12 +50,9 @@ struct Secrets {
 }
 
 pub(super) fn task(run: &Run, id: JobId, execution: Execution) -> impl Future<Output = JobResult> + use<> {
-    let task = Task::new(run, id, execution);
-    async move {
-        match task {
-            Some(task) => task.run().await,
-            None => JobResult::Failed(Failure::could_not_run("its journal does not match its plan")),
-        }
+    match Task::new(run, id, execution) {
+        Some(task) => task.run().left_future(),
+        None => ready(JobResult::Failed(Failure::could_not_run("its journal does not match its plan"))).right_future(),
     }
 }
 
@@ -111,7 +109,7 @@ impl Task {
         let work = async {
             match subject {
                 Subject::Agent { launch, session_key, .. } => {
-                    run_agent(&execution, *launch, inherited, &secrets, session_key.as_deref()).await
+                    run_agent(&execution, launch, inherited, &secrets, session_key.as_deref()).await
                 }
                 Subject::Command(_) if inherited => {
                     machine_of(execution.engine())?.recover(execution.clone()).await;
@@ -156,7 +154,7 @@ impl Task {
 
 async fn run_agent(
     execution: &Execution,
-    mut launch: Launch,
+    mut launch: Box<Launch>,
     inherited: bool,
     secrets: &Secrets,
     session_key: Option<&str>,
@@ -177,7 +175,7 @@ async fn run_agent(
             Err(failure) if inherited => {
                 // Its step is about to fail, so the agent must not be left working.
                 execution.stop(Stop::Aborted);
-                runner.recover(launch, execution.clone()).await;
+                runner.recover(*launch, execution.clone()).await;
                 return Err(failure);
             }
             issued => issued?,
@@ -196,7 +194,8 @@ async fn run_agent(
         return Ok(JobResult::Interrupted);
     }
     let exit =
-        if inherited { runner.recover(launch, execution.clone()) } else { runner.run(launch, execution.clone()) }.await;
+        if inherited { runner.recover(*launch, execution.clone()) } else { runner.run(*launch, execution.clone()) }
+            .await;
     if let Some((key, session)) = session_key.zip(execution.last_session()) {
         let sessions = engine.records(SESSIONS);
         Box::pin(engine.persist(|| sessions.put(key, &session))).await;

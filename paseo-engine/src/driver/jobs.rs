@@ -112,10 +112,10 @@ pub(super) fn signal(execution: &Execution, run: &Run, id: JobId) {
 
 fn spawn(mailbox: &Mailbox, job: JobId, work: impl Future<Output = JobResult> + Send + 'static) {
     let mailbox = mailbox.clone();
-    tokio::spawn(async move {
-        let result = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| JobResult::Failed(panicked()));
-        let _ = mailbox.send(Message::Closed(job, result));
-    });
+    // An `async` block would hold `work` twice, and with thousands of jobs their size is what a run costs.
+    tokio::spawn(AssertUnwindSafe(work).catch_unwind().map(move |result| {
+        let _ = mailbox.send(Message::Closed(job, result.unwrap_or_else(|_| JobResult::Failed(panicked()))));
+    }));
 }
 
 pub(super) fn panicked() -> Failure {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use paseo_config::StepKind;
+
 use super::journal::{JobId, StepRef, Tell, Verdict, Why, Work};
 use super::state::{News, Run, SlotState};
 use crate::adapter::NoticeKind;
@@ -111,8 +113,9 @@ impl Run {
             prompt,
             outputs: node.outputs.clone(),
             text: node.text.clone(),
-            executions: Vec::new(),
-            requests: Vec::new(),
+            // Most steps have one, and a list that grows by itself starts with room for four.
+            executions: Vec::with_capacity(usize::from(work.is_some())),
+            requests: Vec::with_capacity(usize::from(matches!(step.kind, StepKind::Decision(_)))),
         }
     }
 
