@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use paseo_config::{Plan, PromptBlock, Step, StepKind};
 use paseo_engine::store::MemoryStore;
 use paseo_engine::testing::Script;
@@ -150,10 +150,11 @@ impl DryRun {
         let run = engine.start(start).await?;
         loop {
             let view = engine.view(run).await?;
-            let wake_at = view.steps.iter().filter_map(|step| step.until).min();
+            let held = view.steps.iter().filter(|step| !is_asking(step.reason.as_deref()));
+            let wake_at = held.filter_map(|step| step.until).min();
             match (view.status, view.open_requests().next(), wake_at) {
                 (status, ..) if status.has_ended() => return engine.wait(run).await,
-                (_, Some(request), _) => self.answer(engine, request).await?,
+                (_, Some(request), Some(_)) => self.answer(engine, request).await?,
                 (RunStatus::Suspended, ..) => drop(engine.cancel(run).await?),
                 (_, None, Some(time)) => {
                     let works = |step: &StepView| {
@@ -165,14 +166,29 @@ impl DryRun {
                     }
                     updates.next().await.ok_or(Error::ShutDown)?;
                 }
-                (_, None, None) => {
-                    // A view costs as much as the run is long, so one is not taken for every step.
-                    let needs_nothing =
-                        |update| matches!(update, Update::Step { status, .. } if status != StepStatus::Waiting);
-                    while needs_nothing(updates.next().await.ok_or(Error::ShutDown)?) {}
+                (.., None) => {
+                    for request in view.open_requests() {
+                        self.answer(engine, request).await?;
+                    }
+                    self.follow(engine, &mut updates).await?;
                 }
             }
         }
+    }
+
+    /// Answers requests until the run needs something else. A view costs as much as the run is long, so one is not
+    /// taken for every step.
+    async fn follow(&self, engine: &Engine, updates: &mut (impl Stream<Item = Update> + Unpin)) -> Result<(), Error> {
+        loop {
+            match updates.next().await.ok_or(Error::ShutDown)? {
+                Update::Request { request, .. } if request.is_open() => self.answer(engine, &request).await?,
+                Update::Step { status: StepStatus::Waiting, reason, .. } if !is_asking(reason.as_deref()) => break,
+                Update::Run { status, .. } if status.has_ended() || status == RunStatus::Suspended => break,
+                Update::Refresh => break,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     async fn answer(&self, engine: &Engine, request: &RequestView) -> Result<(), Error> {
@@ -217,6 +233,10 @@ impl std::fmt::Debug for DryRun {
             .field("outputs", &self.outputs)
             .finish_non_exhaustive()
     }
+}
+
+fn is_asking(reason: Option<&str>) -> bool {
+    reason == Some("decision")
 }
 
 fn ids(path: &str) -> impl Iterator<Item = &str> {
