@@ -134,14 +134,17 @@ agents: {counter: {provider: command, options: {run: [cat], finish: stdout}}}";
         result["vote_ms"] = median(votes).into();
     }
     result["show_ms"] = median_ms(5, async || printed_run(&["show", "last", "--json"]).await).await?.into();
-    host.run(&["export", "last", "case.yml"], 0).await?;
-    let commands: [(_, &[_], _); 5] = [
+    let mut commands: Vec<(_, &[_], _)> = vec![
         ("report_ms", &["check", "--report"], "main"),
         ("graph_ms", &["graph"], "flowchart"),
         ("dry_run_ms", &["run", "main", "-", "--dry-run", "--json"], "succeeded"),
-        ("export_ms", &["export", "last"], "cases:"),
-        ("test_ms", &["test", "case.yml", "--json"], "does as the recorded run did"),
     ];
+    // A case holds every prompt and result, and a file may have 8 MiB.
+    if shape.input.len() < 500_000 {
+        host.run(&["export", "last", "case.yml"], 0).await?;
+        commands.push(("export_ms", &["export", "last"], "cases:"));
+        commands.push(("test_ms", &["test", "case.yml", "--json"], "does as the recorded run did"));
+    }
     for (name, args, expected) in commands {
         let call = async || {
             ensure!(host.run(args, 0).await?.contains(expected), "{args:?} did not print `{expected}`");

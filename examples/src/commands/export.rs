@@ -42,7 +42,7 @@ impl Args {
             None => exported.yaml.strip_suffix('\n').unwrap_or(&exported.yaml).to_owned(),
         });
         if !exported.mismatches.is_empty() {
-            terminal::error("the case does not pass as it is: the run owed something to what a case does not have");
+            terminal::error("the case does not pass as it is written:");
             exported.mismatches.iter().for_each(terminal::err);
         }
         Ok(Exit::success_if(exported.mismatches.is_empty()))
