@@ -109,6 +109,9 @@ impl Actor {
     fn retire(&mut self) -> bool {
         if self.tasks.is_empty() && self.inputs.is_empty() && self.watchers.is_empty() && !self.must_remember() {
             self.follow(false);
+            if self.lease().is_some() {
+                self.want(false);
+            }
             let mut actors = self.engine.shared.actors.lock();
             self.retired = self.inbox.is_empty();
             if self.retired {
@@ -298,11 +301,23 @@ impl Actor {
         if self.engine.shared.closing.is_cancelled() {
             self.dismiss(&Error::ShutDown, true);
         }
-        if !self.engine.shared.adopt && (holds || !run.is_live()) {
-            self.engine.shared.wanted.lock().remove(&self.id);
+        if holds || !run.is_live() {
+            self.want(run.is_live());
         }
         self.follow(!holds && !self.watchers.is_empty());
         self.state = Some(state);
+    }
+
+    /// Says whether a node that adopts nothing is to take this run over when it finds it without a holder.
+    fn want(&self, wanted: bool) {
+        if !self.engine.shared.adopt {
+            let mut runs = self.engine.shared.wanted.lock();
+            if wanted {
+                runs.insert(self.id)
+            } else {
+                runs.remove(&self.id)
+            };
+        }
     }
 
     /// Asks to be woken whenever another process writes.

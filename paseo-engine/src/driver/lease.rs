@@ -114,24 +114,20 @@ impl Engine {
         tracing::warn!("this node has lost its lease; joining again");
         let old = self.node();
         // No actor holds anything as this node, so none starts a job while the store is away.
-        let attended = self.depose_all(|| self.shared.node.store(i64::MIN, Ordering::Release));
+        self.depose_all(|| self.shared.node.store(i64::MIN, Ordering::Release));
         if old.0 != i64::MIN {
             self.persist(|| self.store().leave(old)).await;
         }
         self.shared.node.store(self.store().join().await?.0, Ordering::Release);
-        if !self.shared.adopt {
-            self.shared.wanted.lock().extend(attended);
-        }
         self.claim_orphans().await
     }
 
-    /// Does something that takes every run from this process, tells their actors, and says which runs had one.
-    fn depose_all(&self, cause: impl FnOnce()) -> Vec<RunId> {
+    /// Does something that takes every run from this process, and tells their actors.
+    fn depose_all(&self, cause: impl FnOnce()) {
         let actors = self.shared.actors.lock();
         cause();
         actors.values().for_each(|mailbox| drop(mailbox.send(Message::Depose)));
         std::mem::take(&mut *self.shared.tenure.lock()).cancel();
-        actors.keys().copied().collect()
     }
 
     pub(crate) async fn close(&self) {

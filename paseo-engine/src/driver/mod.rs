@@ -74,7 +74,7 @@ pub(crate) struct Shared {
     /// Cancelled, and replaced, whenever this process loses all of its runs.
     tenure: Mutex<CancellationToken>,
     adopt: bool,
-    /// Without `adopt`: the runs that this node was asked to drive, for as long as another one holds them.
+    /// Without `adopt`: the runs that this node is driving, and those that it was asked to while another holds them.
     wanted: Mutex<BTreeSet<RunId>>,
     /// Where the unique part of run ids starts, and how many have been given out.
     first_id: u128,

@@ -198,3 +198,20 @@ async fn an_inherited_agent_whose_secrets_cannot_be_issued_is_stopped() {
     assert_eq!(agents.try_recv().unwrap().execution.stopping().await, Stop::Aborted);
     assert_eq!(ending(&host.rest(run).await), (RunStatus::Failed, "could_not_run"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_adopts_nothing_takes_back_its_own_run_and_never_one_that_it_only_watched() {
+    let host = Host::with(plan("steps: [{id: a, prompt: x}]", &[]), |builder| builder.adopt(false)).await;
+    host.script.agent("a", [testing::Act::finish().after(minutes(5))]);
+    let watcher = host.beside(|builder| builder.adopt(false)).await;
+    let (watched, own) = (host.begin("").await, watcher.begin("").await);
+    let engine = watcher.engine.clone();
+    tokio::spawn(async move { engine.wait(watched).await });
+    settle().await;
+    host.store.kill(watcher.node());
+    settle().await;
+    host.shutdown().await;
+    pass(minutes(10)).await;
+    let status = async |run| watcher.view(run).await.unwrap().status;
+    assert_eq!((status(own).await, status(watched).await), (RunStatus::Succeeded, RunStatus::Running));
+}
