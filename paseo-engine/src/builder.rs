@@ -52,7 +52,8 @@ impl Builder {
         self
     }
 
-    /// Runs commands, takes snapshots for decisions and reads prompt files.
+    /// Runs commands, takes snapshots for decisions and reads prompt files. Without it, a run of a workflow that has a
+    /// command or a prompt file is rejected.
     pub fn machine(mut self, machine: impl Machine) -> Self {
         self.adapters.machine = Some(Arc::new(machine));
         self

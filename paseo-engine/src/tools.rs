@@ -15,6 +15,7 @@ use crate::run::{Answer, Input, JobId, Run, check_depth};
 
 const FINISH: &str = "finish_execution";
 const REPLY: &str = "reply";
+pub(crate) const NO_OUTPUT: &str = "\n- /output: is required";
 const LONGEST_REPLY: usize = 256 * 1024;
 /// How many unknown arguments are named.
 const MOST_UNKNOWN: usize = 50;
@@ -146,7 +147,7 @@ impl HubTools {
         let output = match (&self.output, output) {
             (None, None) => Value::Null,
             (None, Some(_)) => return Err(invalid("\n- /output: this step has no output")),
-            (Some(_), None) => return Err(invalid("\n- /output: is required")),
+            (Some(_), None) => return Err(invalid(NO_OUTPUT)),
             (Some(schema), Some(mut output)) => {
                 check_depth(&output).map_err(|problem| invalid(format!("\n- /output: {problem}")))?;
                 self.execution.iter().for_each(|execution| execution.issued().mask_value(&mut output));

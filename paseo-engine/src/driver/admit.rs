@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use paseo_config::{Plan, StepKind, Workflow};
+use paseo_config::{Plan, PromptBlock, StepKind, Workflow};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Message;
 use super::actor::Actor;
+use super::jobs::NO_MACHINE;
 use crate::adapter::Metering;
 use crate::engine::{Engine, Submitted};
 use crate::error::{Error, Refusal};
@@ -66,6 +67,13 @@ fn rejected(reason: &str, message: impl ToString) -> Ending {
 impl From<InputError> for Ending {
     fn from(error: InputError) -> Self {
         rejected(error.code(), &error)
+    }
+}
+
+fn needs_machine(step: &StepKind) -> bool {
+    match step {
+        StepKind::Agent(agent) => agent.prompt.iter().any(|block| matches!(block, PromptBlock::File(_))),
+        step => matches!(step, StepKind::Command(_)),
     }
 }
 
@@ -207,6 +215,10 @@ impl Engine {
                 ));
             }
             for step in &workflow.steps {
+                if adapters.machine.is_none() && needs_machine(&step.kind) {
+                    let message = format!("step `{}` runs a command or reads a file: {NO_MACHINE}", step.id);
+                    return Some(rejected("no_machine", message));
+                }
                 if let StepKind::Write(write) = &step.kind
                     && !adapters.actions.contains_key(&write.action)
                 {

@@ -163,7 +163,7 @@ async fn run_agent(
     let runner = engine.shared.adapters.runner(launch.place.daemon.is_some()).ok_or_else(|| {
         Failure::could_not_run(match &launch.place.daemon {
             Some(daemon) => format!("this host cannot reach daemon `{daemon}`: serve it, or run the workflow locally"),
-            None => "this host has no runner for agents on this machine".into(),
+            None => "this host has no runner for agents on this machine; `Builder::runner` gives it one".into(),
         })
     })?;
     let agent = Arc::clone(&launch.agent);

@@ -22,6 +22,8 @@ const NOTICE_WAITS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs
 /// How long a job other than an execution may go on once shutting down has begun.
 const LAST_CALL: Duration = Duration::from_secs(5);
 
+pub(super) const NO_MACHINE: &str = "this host has no machine for commands and files; `Builder::machine` gives it one";
+
 /// Starts the task of an open job, which ends by telling the mailbox.
 pub(super) fn start(engine: &Engine, mailbox: &Mailbox, run: &Run, id: JobId) -> Option<Execution> {
     let job = run.job(id);
@@ -123,9 +125,7 @@ pub(super) fn panicked() -> Failure {
 }
 
 pub(super) fn machine_of(engine: &Engine) -> Result<&Arc<dyn Machine>, Failure> {
-    let missing =
-        || Failure::could_not_run("this host cannot run commands or read files: it was built without a machine");
-    engine.shared.adapters.machine.as_ref().ok_or_else(missing)
+    engine.shared.adapters.machine.as_ref().ok_or_else(|| Failure::could_not_run(NO_MACHINE))
 }
 
 fn output_of(engine: &Engine, reply_to: Option<ReplyTo>) -> Result<(Arc<dyn Output>, serde_json::Value), Failure> {

@@ -101,3 +101,14 @@ async fn a_panicking_adapter_fails_only_its_own_step() {
     let (panicked, fine) = tokio::join!(host.go("panic"), host.go("fine"));
     assert_eq!((ending(&panicked), fine.status), ((RunStatus::Failed, "agent_error"), RunStatus::Succeeded));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_without_a_machine_rejects_the_run_before_any_agent_is_paid_for() {
+    for last in ["kind: command, run: [make]", "prompt: [{file: notes.md}]"] {
+        let (plan, script) =
+            (plan(&format!("steps: [{{id: a, prompt: x}}, {{id: b, {last}}}]"), &[]), testing::Script::new());
+        let engine = Engine::builder(plan, store::MemoryStore::new()).runner(script.clone()).start().await.unwrap();
+        let run = engine.run(Start::new("main", "")).await.unwrap();
+        assert_eq!((ending(&run), script.record().launches.len()), ((RunStatus::Rejected, "no_machine"), 0));
+    }
+}

@@ -22,6 +22,7 @@ use crate::status::Outcome;
 use crate::store::MemoryStore;
 use crate::testing::script::name_for;
 use crate::testing::{Act, Script, VirtualClock};
+use crate::tools::NO_OUTPUT;
 use crate::view::{Ballot, RequestView};
 
 /// Virtual time only gets this far when nothing else is left to happen.
@@ -96,9 +97,11 @@ async fn stage(plan: &Plan, case: &Case) -> Result<Played, Box<dyn std::error::E
 
     for (identity, why) in script.record().refusals {
         let (step, why) = (identity.step, why.rsplit_once("call again:").map_or(&*why, |(_, details)| details));
-        played
-            .problems
-            .push(Mismatch::new(format!("`{step}` cannot do as its `script` says: {why}").replace(": \n", ":\n")));
+        played.problems.push(Mismatch::new(if why.ends_with(NO_OUTPUT) {
+            format!("`{step}` has a schema, so the case must give its result: add `script.{step}.output`")
+        } else {
+            format!("`{step}` cannot do as its `script` says: {why}").replace(": \n", ":\n")
+        }));
     }
     let lists = case.votes.iter().map(|(step, votes)| (format!("the votes on `{step}`"), votes.len()));
     let lists = lists.chain([("`operator`".to_owned(), case.operator.len())]);

@@ -137,7 +137,7 @@ fn a_case_does_not_pass_on_what_it_did_not_mean() {
     let ok = "script: {edit: {output: {summary: s}}}, votes: {ask: approve}";
     for (case, said) in [
         ("script: {edit: {then: give_up}}, expect: {path: [edit]}".to_owned(), "`status` differs: step `edit`"),
-        ("expect: {status: failed}".into(), "`edit` cannot do as its `script` says:\n  - /output: is required"),
+        ("expect: {status: failed}".into(), "add `script.edit.output`"),
         ("script: {edit: {output: 3}}, expect: {status: failed}".into(), "cannot do as its `script` says"),
         ("script: {edit: {then: give_up}, test: {}}, expect: {status: failed}".into(), "0 of 1 in the script of `test`"),
         ("script: {edit: [{then: give_up}, {}]}, expect: {status: failed}".into(), "1 of 2 in the script of `edit`"),
