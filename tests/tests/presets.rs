@@ -265,3 +265,13 @@ fn core_dev_takes_an_issue_to_a_pull_request_across_restarts() {
     assert_eq!([pushed("answer.txt"), pushed("words.txt")], ["42", "forty-two"]);
     assert_eq!(sandbox.git(&["status", "--porcelain"]), "", "the person's own checkout is untouched");
 }
+
+#[test]
+fn init_writes_nothing_through_a_linked_folder() {
+    let (sandbox, elsewhere) = (with_preset("help"), tempfile::tempdir().unwrap());
+    let tests = sandbox.path(".paseo/tests");
+    fs::remove_dir_all(&tests).unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), tests).unwrap();
+    sandbox.run(&["init", "review-gate"]).exits(1).says("symbolic link");
+    assert_eq!(fs::read_dir(elsewhere.path()).unwrap().count(), 0);
+}

@@ -83,7 +83,7 @@ impl Project {
     pub(in crate::api) fn keep_positions(&self, workflow: &str, positions: &Positions) -> Result<(), Problem> {
         let written = match self.positions_file(workflow) {
             Some(path) if !positions.is_empty() => write(&path, &format!("{:#}\n", json!(positions)), true),
-            Some(path) if path.exists() => fs::remove_file(path),
+            Some(path) if path.exists() => unlinked_folder(&path).and_then(|_| fs::remove_file(&path)),
             _ => Ok(()),
         };
         written.map_err(|error| unwritable("the steps' positions", error))
@@ -100,9 +100,18 @@ fn unwritable(what: &str, error: impl fmt::Display) -> Problem {
     Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "unwritable", format_args!("cannot write {what}: {error}"))
 }
 
+/// The folder of `path`. One under `.paseo/` that is a link could lead a write out of the project.
+fn unlinked_folder(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().unwrap_or(path);
+    if folder.is_symlink() && !folder.ends_with(".paseo") {
+        return Err(io::Error::other("its folder is a symbolic link"));
+    }
+    Ok(folder)
+}
+
 /// All at once, so that a full disk cannot leave half of someone's file.
 pub(super) fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
+    let folder = unlinked_folder(path)?;
     fs::create_dir_all(folder)?;
     // Its name is hidden from the loader, and it is made as any new file is, not as a private one.
     let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;

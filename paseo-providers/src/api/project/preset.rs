@@ -23,7 +23,7 @@ pub struct Preset {
     pub about: String,
     /// The text of its workflow file.
     pub workflow: String,
-    /// The text of a `hub.yml` that has the environments and agents which it uses.
+    /// The text of a `hub.yml` that has the environments and agents which it uses. The two must load by themselves.
     pub hub: String,
     /// The text of its file of test cases.
     pub cases: Option<String>,
@@ -140,7 +140,9 @@ impl Project {
     /// The section and name of every entry of the preset's `hub.yml` that one of its steps can use.
     fn needs(&self, preset: &Preset, path: &str) -> Result<BTreeSet<(&'static str, String)>, PresetError> {
         let alone = Sources::from_iter([(HUB_PATHS[0], &preset.hub), (path, &preset.workflow)]);
-        let plan = self.judge(&alone).into_plan().map_err(PresetError::Refused)?;
+        // What the host requires is for the project as a whole, whose own entries may stand in for the preset's.
+        let by_itself = Self { requirements: Vec::new(), ..self.clone() };
+        let plan = by_itself.judge(&alone).into_plan().map_err(PresetError::Refused)?;
         let mut needs = BTreeSet::new();
         for step in plan.workflows().iter().flat_map(|workflow| &workflow.steps) {
             let environments = step.kind.process().into_iter().flat_map(|process| process.environment.choices());
