@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
-use paseo_config::{Plan, Workflow};
+use paseo_config::{Loader, Plan, Workflow};
 use sha2::{Digest, Sha256};
 
 use crate::report;
@@ -86,4 +86,9 @@ pub(crate) fn workflow<'a>(plan: &'a Plan, name: &str) -> Result<&'a Arc<Workflo
         let known: Vec<_> = plan.workflows().iter().map(|workflow| workflow.name.as_str()).collect();
         format!("there is no workflow `{name}`; the workflows are: {}", report::one_line(&known.join(", "), 400))
     })
+}
+
+/// A loader that also warns of what this host's runner would refuse.
+pub(crate) fn loader() -> Loader {
+    Loader::default().local_agents(paseo_providers::local::check_agent)
 }

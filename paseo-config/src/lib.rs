@@ -60,7 +60,7 @@ pub use diagnostic::{Code, Diagnostic, Diagnostics, Severity};
 pub use draft::{Directive, Draft, DraftError, DraftOptions};
 pub use grammar::{FileKind, json_schema};
 pub use graph::{GraphFormat, graph};
-pub use load::{Checked, Layout, Loader};
+pub use load::{AgentCheck, Checked, Layout, Loader};
 pub use plan::*;
 pub use schema::{Schema, Violation};
 pub use sources::Sources;

@@ -146,3 +146,31 @@ fn the_editor_schema_accepts_the_presets_and_refuses_a_misspelt_key() {
         assert!(!schema.is_valid(&serde_yaml::from_str(&misspelt).unwrap()), "{misspelt}");
     }
 }
+
+#[test]
+fn check_warns_of_an_agent_that_this_machine_would_refuse_and_leaves_a_daemons_alone() {
+    for (keys, advice) in [
+        ("environment: here, agent: {provider: comand}", Some("these do: acp")),
+        ("environment: here, agent: {provider: command, options: {run: [cat], finsh: stdout}}", Some("`finsh`")),
+        ("environment: here, agent: {provider: codex}, tools: [Bash]", Some("the tool `Bash`")),
+        ("environment: here, agent: {provider: codex}, fallback: odd", Some("the mode `fast`")),
+        ("environment: laptop, agent: odd", None),
+    ] {
+        let sandbox = Sandbox::new();
+        let environments = "{here: {kind: local}, laptop: {kind: daemon, daemon: laptop, cwd: /code}}";
+        sandbox.write(
+            ".paseo/hub.yml",
+            format!("environments: {environments}\nagents: {{odd: {{provider: claude, mode: fast}}}}"),
+        );
+        sandbox.write(
+            ".paseo/workflows/main.yml",
+            format!("name: main\nsteps: [{{id: a, {keys}, prompt: finish_execution}}]"),
+        );
+        let checked = sandbox.run(&["check", "--json"]).exits(0).json();
+        match (&checked["diagnostics"].as_array().unwrap()[..], advice) {
+            ([], None) => {}
+            ([only], Some(advice)) if only["code"] == "refused-agent" && text(&only["help"]).contains(advice) => {}
+            _ => panic!("{keys}: {checked}"),
+        }
+    }
+}

@@ -1,7 +1,6 @@
 //! `paseo-flow check`
 
 use anyhow::Result;
-use paseo_config::Loader;
 use paseo_config::report::Report;
 use serde_json::json;
 
@@ -39,7 +38,7 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self, options: &Options) -> Result<Exit> {
         let project = options.project()?;
-        let checked = Loader::default().load(project.dir());
+        let checked = crate::project::loader().load(project.dir());
         let diagnostics = &checked.diagnostics;
         let ok = if self.deny_warnings { diagnostics.is_empty() } else { !diagnostics.has_errors() };
         let reach = match (&checked.plan, &self.against) {

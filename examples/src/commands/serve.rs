@@ -119,7 +119,7 @@ impl Args {
 /// The project, held to what this host can give.
 fn project(host: &Host) -> Project {
     let connections = host.connections.clone();
-    Project::new(host.project.dir()).presets(presets::all()).require(move |plan| {
+    Project::new(host.project.dir()).loader(crate::project::loader()).presets(presets::all()).require(move |plan| {
         let problems = connections.check(plan).into_iter();
         problems.map(|it| Objection { workflow: it.workflow, message: it.message, fatal: it.fatal }).collect()
     })

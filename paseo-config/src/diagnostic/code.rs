@@ -88,6 +88,7 @@ codes! {
     Warning UnknownEvent "unknown-event" "No provider offers this event.",
     Warning UnknownOutput "unknown-output" "No event of the workflow offers this output type.",
     Warning UnknownAction "unknown-action" "The host does not offer this action, or not with these arguments.",
+    Warning RefusedAgent "refused-agent" "The host would refuse to launch this agent on its own machine.",
     Warning FilterNotApplicable "filter-not-applicable" "A filter does not apply to an event.",
     Warning PromptOmitsFinish "prompt-omits-finish" "A prompt never names `finish_execution`.",
     Warning PromptOmitsReply "prompt-omits-reply" "A prompt never names a granted `reply`.",

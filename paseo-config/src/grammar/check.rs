@@ -7,8 +7,14 @@ use crate::yaml::{Kind, Node};
 use crate::{Catalogue, limits};
 
 /// Keys from earlier versions and other tools, and what each is called here.
-const RENAMED: [(&str, &str); 5] =
-    [("timeout", "max_runtime"), ("needs", "after"), ("depends_on", "after"), ("when", "if"), ("type", "kind")];
+const RENAMED: [(&str, &str); 6] = [
+    ("timeout", "max_runtime"),
+    ("needs", "after"),
+    ("depends_on", "after"),
+    ("when", "if"),
+    ("type", "kind"),
+    ("env", "command"),
+];
 
 pub(crate) struct Checker<'c> {
     fact_filters: Vec<Field<'c>>,

@@ -60,8 +60,24 @@ impl<'a> Lowering<'a> {
             background: node.flag("background").unwrap_or(false),
         };
         check_place(node, &lowered);
-        self.check_prompt(step, node, &lowered);
+        // What an agent needs to be told follows from settings that may be the very mistake.
+        if self.can_launch(node, &lowered) {
+            self.check_prompt(step, node, &lowered);
+        }
         Some(lowered)
+    }
+
+    fn can_launch(&self, node: Node<'a>, lowered: &AgentStep) -> bool {
+        let is_local = || lowered.process.environment.choices().any(|place| place.daemon.is_none());
+        let Some(check) = self.facts.project.local_agents.filter(|_| is_local()) else { return true };
+        let chosen = lowered.agent.choices().map(|agent| ("agent", agent));
+        let mut agents = chosen.chain(lowered.fallback.iter().map(|agent| ("fallback", agent)));
+        let refused = agents.find_map(|(key, agent)| Some((key, agent, check(agent, lowered.tools.as_deref()).err()?)));
+        let Some((key, agent, why)) = refused else { return true };
+        let name = agent.name.as_ref().map_or_else(|| "this agent".to_owned(), |name| format!("agent `{name}`"));
+        let at = self.setting(node, key).unwrap_or(node);
+        at.report_key(Code::RefusedAgent, format!("{name} would be refused at launch")).help(why);
+        false
     }
 
     fn agent(&self, step: usize, node: Node<'a>) -> Option<AgentSelector> {

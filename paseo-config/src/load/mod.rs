@@ -23,7 +23,7 @@ use crate::check::cycles;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::grammar::Checker;
 use crate::yaml::{Document, Node};
-use crate::{Catalogue, Plan, Sources, limits};
+use crate::{Agent, Catalogue, Plan, Sources, limits};
 use layout::Documents;
 pub use layout::Layout;
 use project::Project;
@@ -42,7 +42,11 @@ use project::Project;
 pub struct Loader {
     catalogue: Catalogue,
     absolute_files: bool,
+    local_agents: Option<AgentCheck>,
 }
+
+/// Says why an agent cannot be launched with a step's `tools`, if so.
+pub type AgentCheck = fn(&Agent, Option<&[String]>) -> Result<(), String>;
 
 /// Everything that checking a project found.
 #[derive(Debug, Clone)]
@@ -78,7 +82,7 @@ impl Checked {
 impl Loader {
     /// A loader for a host with its own catalogue. [`Loader::default`] has the standard one.
     pub fn new(catalogue: Catalogue) -> Self {
-        Self { catalogue, absolute_files: false }
+        Self { catalogue, absolute_files: false, local_agents: None }
     }
 
     /// Lets a prompt's `file` be an absolute path. This is for workflows that the host writes itself: a project's own
@@ -86,6 +90,12 @@ impl Loader {
     #[must_use]
     pub fn allow_absolute_files(self) -> Self {
         Self { absolute_files: true, ..self }
+    }
+
+    /// Warns of each agent in a local environment that `check` refuses, as the host's runner would at launch.
+    #[must_use]
+    pub fn local_agents(self, check: AgentCheck) -> Self {
+        Self { local_agents: Some(check), ..self }
     }
 
     /// What it checks against.
@@ -108,7 +118,7 @@ impl Loader {
         let mut documents = Documents::read(sources, &Checker::new(&self.catalogue));
         documents.definitions.extend(draft);
         let (mut project, definitions) = Project::new(&self.catalogue, sources, &documents);
-        project.absolute_files = self.absolute_files;
+        (project.absolute_files, project.local_agents) = (self.absolute_files, self.local_agents);
         let lowered = threads::map(&definitions, |definition| workflow::lower(&project, definition));
         let calls: Vec<_> = lowered.iter().map(|lowered| &lowered.calls[..]).collect();
         check_calls(&definitions, &calls);

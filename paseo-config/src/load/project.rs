@@ -18,6 +18,7 @@ use crate::{Catalogue, Sources};
 pub(crate) struct Project<'a> {
     pub(crate) catalogue: &'a Catalogue,
     pub(super) absolute_files: bool,
+    pub(super) local_agents: Option<super::AgentCheck>,
     pub(crate) assets: Assets<'a>,
     pub(super) environments: Names<Arc<Environment>>,
     /// The kind of each environment that is declared but can run nothing.
@@ -95,6 +96,7 @@ impl<'a> Project<'a> {
         let mut project = Self {
             catalogue,
             absolute_files: false,
+            local_agents: None,
             assets: Assets::new(sources, documents.layout),
             environments: Names::new(hub_is_broken),
             unusable: BTreeMap::new(),

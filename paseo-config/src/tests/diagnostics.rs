@@ -73,6 +73,7 @@ fn example(code: Code) -> Sources {
         Code::IgnoredMarker => project("steps:\n  - id: ok\n    kind: decision\n    title: Close issue #${{ paseo.prompt }}?\n"),
         Code::UnknownKeyword => step("output: {schema: {type: object, requried: [repo]}}"),
         Code::IneffectiveRetry => step("on_failure: {timeout: retry}"),
+        Code::RefusedAgent => step("environment: here\n    agent: {provider: comand}"),
         Code::UnreadableFile | Code::InvalidDirective | Code::DraftAuthority => unreachable!("{code} does not come from files in memory"),
     }
 }
@@ -91,6 +92,10 @@ fn diagnostics(code: Code) -> Diagnostics {
         Code::DraftAuthority => {
             let draft = Draft::new("fix", "name: fix\nsteps:\n  - id: a\n    kind: command\n    run: ls\n").unwrap();
             Loader::default().check_draft(&[(".paseo/hub.yml", HUB)].into_iter().collect(), &draft).unwrap_err()
+        }
+        Code::RefusedAgent => {
+            let loader = Loader::default().local_agents(|agent, _| Err(format!("there is no `{}`", agent.provider)));
+            loader.check(&example(code)).diagnostics
         }
         _ => check(&example(code)).diagnostics,
     }

@@ -48,6 +48,7 @@ use paseo_engine::{
 };
 use tokio::sync::Semaphore;
 
+pub use self::agent::check_agent;
 pub use self::enclosing::enclosing_agent;
 use self::environment::Inheritance;
 use self::lock::Locks;

@@ -3,8 +3,9 @@
 //! The protocol cannot approve or narrow tools in advance. A [`Profile`] does that in an agent's own way.
 
 use async_trait::async_trait;
+use paseo_config::Agent;
 use paseo_config::FailureClass;
-use paseo_engine::{AgentExit, Failure, Launch, Usage};
+use paseo_engine::{AgentExit, Failure, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -49,10 +50,10 @@ pub(super) struct Generic {
 }
 
 impl Generic {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        match launch.tools {
-            Some(_) => Err(refusal(&launch.agent, "it cannot enforce `tools`")),
-            None => options(&launch.agent),
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
+        match tools {
+            Some(_) => Err(refusal(agent, "it cannot enforce `tools`")),
+            None => options(agent),
         }
     }
 }

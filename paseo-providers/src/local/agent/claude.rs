@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use paseo_config::Agent;
 use paseo_config::FailureClass;
-use paseo_engine::{AgentExit, Failure, Launch, Time, Usage};
+use paseo_engine::{AgentExit, Failure, Time, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -47,13 +48,12 @@ fn tool_of(rule: &str) -> &str {
 }
 
 impl Claude {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        let agent = &launch.agent;
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
         let mut options: Options = options(agent)?;
-        if let Some(rule) = launch.tools.iter().flatten().find(|tool| !tool.chars().all(char::is_alphanumeric)) {
+        if let Some(rule) = tools.into_iter().flatten().find(|tool| !tool.chars().all(char::is_alphanumeric)) {
             return Err(refusal(agent, format!("`{rule}` is not a tool's name; rules go in `options.allowedTools`")));
         }
-        let mut tools = launch.tools.clone();
+        let mut tools = tools.map(<[_]>::to_vec);
         let mode = match agent.mode.as_deref() {
             None => {
                 // With no mode to say what is approved, it has what the step names, and may use that.
@@ -69,7 +69,7 @@ impl Claude {
                 "dontAsk"
             }
             Some("read-only") => {
-                check_tools(launch, "read-only tool", &READING)?;
+                check_tools(agent, tools.as_deref(), "read-only tool", &READING)?;
                 tools.get_or_insert(strings(&READING));
                 "dontAsk"
             }
@@ -103,9 +103,6 @@ impl Claude {
             Some("off") => set("thinking", "disabled"),
             Some(effort) if EFFORTS.contains(&effort) => set("effort", effort),
             Some(effort) => return Err(unknown(agent, "thinking option", effort, &EFFORTS)),
-        }
-        if let Some(budget) = launch.budget_usd {
-            set("max-budget-usd", &budget.to_string());
         }
         let mut settings = options.settings;
         if let Some(key) = settings.keys().find(|key| !matches!(key.as_str(), "permissions" | "sandbox")) {
@@ -142,6 +139,7 @@ impl Provider for Claude {
         let config = cx.private_file(".json", &json!({ "mcpServers": { "hub": hub } }).to_string())?;
         let mut argv = self.argv.clone();
         argv.push(format!("--mcp-config={}", config.path().display()));
+        argv.extend(cx.launch.budget_usd.map(|budget| format!("--max-budget-usd={budget}")));
         argv.extend(cx.is_ephemeral().then(|| "--no-session-persistence".to_owned()));
         let resuming = [argv.clone(), cx.session().map(|id| format!("--resume={id}")).into_iter().collect()].concat();
         let session = Session {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use paseo_engine::{AgentExit, Failure, Launch, Time};
+use paseo_config::Agent;
+use paseo_engine::{AgentExit, Failure, Time};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -72,11 +73,10 @@ pub(super) struct Codex {
 }
 
 impl Codex {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        let agent = &launch.agent;
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
         let options: Options = options(agent)?;
-        check_tools(launch, "tool", &TOOLS)?;
-        let listed = |tool: &str| launch.tools.as_ref().map(|tools| tools.iter().any(|listed| listed == tool));
+        check_tools(agent, tools, "tool", &TOOLS)?;
+        let listed = |tool: &str| tools.map(|tools| tools.iter().any(|listed| listed == tool));
 
         let (widest, approval) = match agent.mode.as_deref() {
             None => (None, "never"),
@@ -102,7 +102,7 @@ impl Codex {
         }
 
         let mut config = json!({ "features": {} });
-        if sandbox != Sandbox::DangerFullAccess || launch.tools.is_some() {
+        if sandbox != Sandbox::DangerFullAccess || tools.is_some() {
             EXTRAS.iter().for_each(|feature| config["features"][feature] = false.into());
         }
         for (feature, setting) in options.features {

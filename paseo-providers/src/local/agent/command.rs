@@ -1,8 +1,9 @@
 //! Any program as an agent: the prompt on its standard input, and the result through MCP or its standard output.
 
 use async_trait::async_trait;
+use paseo_config::Agent;
 use paseo_config::FailureClass;
-use paseo_engine::{AgentExit, Ending, Failure, Launch};
+use paseo_engine::{AgentExit, Ending, Failure};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
@@ -31,12 +32,11 @@ enum Finish {
 }
 
 impl Command {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        let agent = &launch.agent;
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
         if let Some(mode) = agent.mode.as_deref().filter(|mode| *mode != "full-access") {
             return Err(unknown(agent, "mode", mode, &["full-access"]));
         }
-        if launch.tools.is_some() {
+        if tools.is_some() {
             return Err(refusal(agent, "it cannot enforce `tools`"));
         }
         options(agent)
@@ -76,7 +76,11 @@ impl Provider for Command {
         } else if ran.exit_code != 0 {
             failed(FailureClass::AgentError, format!("`{}` exited with code {}", self.run[0], ran.exit_code))
         } else if self.finish == Finish::Mcp {
-            failed(FailureClass::NoResult, format!("`{}` exited without calling `finish_execution`", self.run[0]))
+            let advice = "to take its output as its result, set `options.finish: stdout`";
+            failed(
+                FailureClass::NoResult,
+                format!("`{}` exited without calling `finish_execution`; {advice}", self.run[0]),
+            )
         } else {
             match result_in(text, launch) {
                 Ok(result) => Ending::Result(result),

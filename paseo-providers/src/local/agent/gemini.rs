@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use paseo_engine::{AgentExit, Failure, Launch};
+use paseo_config::Agent;
+use paseo_engine::{AgentExit, Failure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -42,8 +43,7 @@ pub(super) struct Gemini {
 }
 
 impl Gemini {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        let agent = &launch.agent;
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
         let Options {} = options(agent)?;
         // Nobody can approve a tool, so a mode is the tools that it approves by itself.
         let (approval, most, default): (_, &[&str], _) = match agent.mode.as_deref() {
@@ -56,8 +56,8 @@ impl Gemini {
                 return Err(unknown(agent, "mode", mode, &["read-only", "default", "autoEdit", "yolo", "full-access"]));
             }
         };
-        check_tools(launch, "tool", most)?;
-        Ok(Self { approval, tools: launch.tools.clone().or(default.map(strings)) })
+        check_tools(agent, tools, "tool", most)?;
+        Ok(Self { approval, tools: tools.map(<[_]>::to_vec).or(default.map(strings)) })
     }
 
     fn policy(&self) -> String {

@@ -59,23 +59,41 @@ trait Provider: Send + Sync {
     async fn run(&self, cx: &Context<'_>) -> Result<AgentExit, Failure>;
 }
 
-fn provider(launch: &Launch) -> Result<Box<dyn Provider>, Failure> {
-    if let Some(Resume::Agent(_)) = launch.resume {
-        return Err(refusal(&launch.agent, "a daemon's agent cannot be continued on this machine"));
-    }
-    Ok(match launch.agent.provider.as_str() {
-        "acp" => Box::new(acp::Generic::new(launch)?),
-        "claude" => Box::new(claude::Claude::new(launch)?),
-        "codex" => Box::new(codex::Codex::new(launch)?),
-        "command" => Box::new(command::Command::new(launch)?),
-        "gemini" => Box::new(gemini::Gemini::new(launch)?),
-        "openai" => Box::new(openai::OpenAi::new(launch)?),
-        "opencode" => Box::new(opencode::Opencode::new(launch)?),
+fn provider(agent: &Agent, tools: Option<&[String]>) -> Result<Box<dyn Provider>, Failure> {
+    Ok(match agent.provider.as_str() {
+        "acp" => Box::new(acp::Generic::new(agent, tools)?),
+        "claude" => Box::new(claude::Claude::new(agent, tools)?),
+        "codex" => Box::new(codex::Codex::new(agent, tools)?),
+        "command" => Box::new(command::Command::new(agent, tools)?),
+        "gemini" => Box::new(gemini::Gemini::new(agent, tools)?),
+        "openai" => Box::new(openai::OpenAi::new(agent, tools)?),
+        "opencode" => Box::new(opencode::Opencode::new(agent, tools)?),
         _ => {
             let known = "acp, claude, codex, command, gemini, openai, opencode";
-            return Err(refusal(&launch.agent, format!("it does not run on this machine; these do: {known}")));
+            return Err(refusal(agent, format!("it does not run on this machine; these do: {known}")));
         }
     })
+}
+
+/// Says why [`Local`] would refuse to launch an agent with a step's `tools`, so that a check can tell beforehand.
+///
+/// ```
+/// use paseo_config::{Code, Loader, Sources};
+///
+/// let step = "{id: a, environment: here, agent: {provider: codex, mode: fast}, prompt: Call finish_execution.}";
+/// let sources = Sources::from_iter([
+///     (".paseo/hub.yml", "environments: {here: {kind: local}}".to_owned()),
+///     (".paseo/workflows/main.yml", format!("{{name: main, steps: [{step}]}}")),
+/// ]);
+/// let checked = Loader::default().local_agents(paseo_providers::local::check_agent).check(&sources);
+/// assert_eq!(checked.diagnostics[0].code, Code::RefusedAgent);
+/// ```
+///
+/// # Errors
+///
+/// If its provider is unknown, or cannot enforce its mode, options or tools.
+pub fn check_agent(agent: &Agent, tools: Option<&[String]>) -> Result<(), String> {
+    provider(agent, tools).map(drop).map_err(|refusal| refusal.message)
 }
 
 pub(super) fn metering(agent: &Agent) -> Metering {
@@ -99,7 +117,10 @@ pub(super) fn quota(agent: &Agent) -> String {
 }
 
 pub(super) async fn run(local: &Local, launch: &Launch, execution: &Execution) -> AgentExit {
-    let provider = match provider(launch) {
+    if let Some(Resume::Agent(_)) = launch.resume {
+        return refusal(&launch.agent, "a daemon's agent cannot be continued on this machine").into();
+    }
+    let provider = match provider(&launch.agent, launch.tools.as_deref()) {
         Ok(provider) => provider,
         Err(failure) => return failure.into(),
     };
@@ -183,9 +204,9 @@ fn unknown(agent: &Agent, what: &str, given: &str, known: &[&str]) -> Failure {
 }
 
 /// Refuses a list of `tools` that names any but the `known`.
-fn check_tools(launch: &Launch, what: &str, known: &[&str]) -> Result<(), Failure> {
-    let stranger = launch.tools.iter().flatten().find(|tool| !known.contains(&tool.as_str()));
-    stranger.map_or(Ok(()), |tool| Err(unknown(&launch.agent, what, tool, known)))
+fn check_tools(agent: &Agent, tools: Option<&[String]>, what: &str, known: &[&str]) -> Result<(), Failure> {
+    let stranger = tools.into_iter().flatten().find(|tool| !known.contains(&tool.as_str()));
+    stranger.map_or(Ok(()), |tool| Err(unknown(agent, what, tool, known)))
 }
 
 /// What an agent that has only `tools`, or else all of its own, may do to its checkout.

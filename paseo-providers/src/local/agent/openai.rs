@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
+use paseo_config::Agent;
 use paseo_config::FailureClass;
-use paseo_engine::{AgentExit, Ending, Failure, HubTools, Launch};
+use paseo_engine::{AgentExit, Ending, Failure, HubTools};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -47,9 +48,8 @@ enum Finish {
 }
 
 impl OpenAi {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        let agent = &launch.agent;
-        check_tools(launch, "tool", &[])?;
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
+        check_tools(agent, tools, "tool", &[])?;
         if let Some(mode) = agent.mode.as_deref().filter(|mode| *mode != "read-only") {
             return Err(unknown(agent, "mode", mode, &["read-only"]));
         }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use paseo_engine::{AgentExit, Failure, Launch, Time};
+use paseo_config::Agent;
+use paseo_engine::{AgentExit, Failure, Time};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -54,8 +55,7 @@ pub(super) struct Opencode {
 }
 
 impl Opencode {
-    pub(super) fn new(launch: &Launch) -> Result<Self, Failure> {
-        let agent = &launch.agent;
+    pub(super) fn new(agent: &Agent, tools: Option<&[String]>) -> Result<Self, Failure> {
         let mut written = match options::<Options>(agent)?.permission {
             None => Map::new(),
             Some(Permission::All(rule)) => Map::from_iter([("*".to_owned(), rule.into())]),
@@ -67,13 +67,12 @@ impl Opencode {
             return Err(unknown(agent, "mode", mode, &MODES));
         }
         let only_reads = matches!(mode, Some("read-only" | "plan"));
-        check_tools(launch, "tool", if only_reads { READING } else { &TOOLS })?;
+        check_tools(agent, tools, "tool", if only_reads { READING } else { &TOOLS })?;
         if only_reads && !written.is_empty() {
             return Err(refusal(agent, "a read-only mode cannot be combined with `options.permission`"));
         }
-        let has = launch
-            .tools
-            .clone()
+        let has = tools
+            .map(<[_]>::to_vec)
             .or((only_reads || (mode.is_none() && !written.contains_key("*"))).then(|| strings(READING)));
         let writes = |tool: &String| !READING.contains(&tool.as_str());
         let may_write = has.as_ref().is_none_or(|has| has.iter().any(writes)) || !written.is_empty();
@@ -95,7 +94,7 @@ impl Opencode {
         } else {
             rules.extend(rest.map(|rule| ("*".to_owned(), rule)));
         }
-        written.retain(|name, _| launch.tools.is_none() || matches!(name.as_str(), "external_directory" | "doom_loop"));
+        written.retain(|name, _| tools.is_none() || matches!(name.as_str(), "external_directory" | "doom_loop"));
         rules.extend(written);
         rules.extend(HUB_TOOLS.map(|tool| (format!("hub_{tool}"), "allow".into())));
         Ok(Self {
