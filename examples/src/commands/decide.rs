@@ -1,9 +1,9 @@
 //! `paseo-flow decide`
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use paseo_config::Plan;
-use paseo_engine::{Ballot, Outcome};
+use paseo_engine::{Ballot, Error, Outcome, Refusal};
 
 use crate::exit::Exit;
 use crate::host::{Host, using};
@@ -53,7 +53,11 @@ impl Args {
             let run = self.run.resolve(engine).await?;
             Ok((engine.vote(run, ballot).await?, engine.view(run).await?.status))
         })
-        .await?;
+        .await
+        .map_err(|error| match error.downcast_ref() {
+            Some(Error::Refused(Refusal::NotAVoter { .. })) => anyhow!("{error}. Say who you are with --as"),
+            _ => error,
+        })?;
 
         options.print(&request, || match request.closed {
             Some(outcome) => format!("Decided: {outcome}."),

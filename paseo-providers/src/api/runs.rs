@@ -265,7 +265,7 @@ pub(super) async fn inbox(
 pub(super) struct Decision {
     step: String,
     outcome: Outcome,
-    digest: String,
+    digest: Option<String>,
     note: Option<String>,
 }
 
@@ -276,7 +276,8 @@ pub(super) async fn decide(
     Json(decision): Json<Decision>,
 ) -> Result<Json<RequestView>, Problem> {
     let mut ballot = Ballot::new(decision.step, &caller.person, decision.outcome);
-    ballot.digest = Some(decision.digest);
+    let unread = || Problem::invalid("a vote needs the `digest` of its request, from `GET inbox` or `GET runs/{run}`");
+    ballot.digest = Some(decision.digest.ok_or_else(unread)?);
     ballot.note = decision.note.filter(|note| !note.trim().is_empty());
     ballot.entered_by = Some(format!("token {}", caller.id));
     Ok(Json(api.engine.vote(run, ballot).await?))

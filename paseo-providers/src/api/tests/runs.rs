@@ -122,6 +122,7 @@ async fn two_people_decide_and_a_stream_follows_to_the_end() {
 
     admin.post(&votes, vote.clone()).await.fails(403, "not_a_voter");
     admin.post(&votes, with(vote.clone(), "person", "releaser")).await.fails(400, "invalid_request");
+    releaser.post(&votes, json!({ "step": "ok", "outcome": "approve" })).await.fails(400, "invalid_request");
     releaser.post(&votes, with(vote.clone(), "digest", "other")).await.fails(409, "stale");
     assert_eq!(releaser.post(&votes, vote.clone()).await.is(200)["votes"][0]["note"], "fine");
     server.client("releaser").await.post(&votes, vote.clone()).await.fails(409, "already_voted");
