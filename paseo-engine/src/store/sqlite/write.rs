@@ -1,14 +1,14 @@
-//! The statements that write. Each operation checks first and then writes, so a refusal needs no savepoint.
+//! The statements that write. Each operation is refused before it has written anything, so it needs no savepoint.
 //!
 //! `OR FAIL` spares SQLite the journal with which it could undo one statement: a failure rolls back the whole batch.
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, params};
 
 use super::nodes::Nodes;
 use super::{Fault, read};
 use crate::clock::Time;
 use crate::id::{NodeId, RunId};
-use crate::store::columns::{NOBODY, first_id_at, time_column};
+use crate::store::columns::{NOBODY, count_column, first_id_at, time_column};
 use crate::store::lock::Lock;
 use crate::store::{Admission, Admitted, Append, Change, NewRun, StoreError, Summary};
 
@@ -21,6 +21,7 @@ pub(super) struct Batch<'a> {
     nodes: &'a mut Nodes,
     /// The node that was last found in the table. It is nearly always the only one that writes.
     alive: Option<NodeId>,
+    statements: Vec<(&'static str, CachedStatement<'a>)>,
     outcome: Outcome,
 }
 
@@ -48,15 +49,25 @@ impl Outcome {
 
 impl<'a> Batch<'a> {
     pub(super) fn new(db: &'a Connection, nodes: &'a mut Nodes) -> Self {
-        Self { db, nodes, alive: None, outcome: Outcome::default() }
+        Self { db, nodes, alive: None, statements: Vec::new(), outcome: Outcome::default() }
     }
 
     pub(super) fn finish(self) -> Outcome {
         self.outcome
     }
 
-    fn execute(&self, sql: &str, params: impl Params) -> rusqlite::Result<usize> {
-        self.db.prepare_cached(sql)?.execute(params)
+    /// The connection's cache is asked once a batch: finding a statement there costs a third as much as running it.
+    fn statement(&mut self, sql: &'static str) -> rusqlite::Result<&mut CachedStatement<'a>> {
+        let at = self.statements.iter().position(|(known, _)| std::ptr::eq(*known, sql));
+        if at.is_none() {
+            self.statements.push((sql, self.db.prepare_cached(sql)?));
+        }
+        let at = at.unwrap_or(self.statements.len() - 1);
+        Ok(&mut self.statements[at].1)
+    }
+
+    fn execute(&mut self, sql: &'static str, params: impl Params) -> rusqlite::Result<usize> {
+        self.statement(sql)?.execute(params)
     }
 
     fn report(&mut self, change: Change, author: Option<NodeId>) {
@@ -77,13 +88,8 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn has_run(&self, run: RunId) -> rusqlite::Result<bool> {
-        self.db.prepare_cached("SELECT 1 FROM runs WHERE id = ?")?.exists([run.as_bytes()])
-    }
-
-    fn add_commit(&self, previous: Option<i64>, body: &[u8]) -> rusqlite::Result<i64> {
-        self.execute("INSERT OR FAIL INTO commits (previous, body) VALUES (?, ?)", params![previous, body])?;
-        Ok(self.db.last_insert_rowid())
+    fn has_run(&mut self, run: RunId) -> rusqlite::Result<bool> {
+        self.statement("SELECT 1 FROM runs WHERE id = ?")?.exists([run.as_bytes()])
     }
 
     fn bury(&mut self) -> rusqlite::Result<()> {
@@ -134,7 +140,7 @@ impl<'a> Batch<'a> {
     pub(super) fn admit(&mut self, admission: &Admission) -> Result<Admitted, Fault> {
         self.check_alive(admission.holder)?;
         for key in &admission.keys {
-            let mut receipt = self.db.prepare_cached("SELECT runs FROM receipts WHERE key = ?")?;
+            let receipt = self.statement("SELECT runs FROM receipts WHERE key = ?")?;
             if let Some(runs) = receipt.query_row([key], |row| row.get::<_, Vec<u8>>(0)).optional()? {
                 return Ok(Admitted::Duplicate(ids_from_bytes(&runs)));
             }
@@ -154,12 +160,13 @@ impl<'a> Batch<'a> {
         }
         for run in &admission.runs {
             let Summary { status, live, busy, asking, wake_at } = run.summary;
+            self.execute("INSERT OR FAIL INTO commits (body) VALUES (?)", [&run.commit])?;
             self.execute(
                 "INSERT OR FAIL INTO runs (id, length, head, holder, status, busy, asking, wake_at, workflow, preview)
                  VALUES (?, 1, ?, ?, ?, ?, ?, ?, ?, ?)",
                 params![
                     run.id.as_bytes(),
-                    self.add_commit(None, &run.commit)?,
+                    self.db.last_insert_rowid(),
                     holder_column(live, Some(admission.holder.0)),
                     status.as_str(),
                     busy,
@@ -181,21 +188,23 @@ impl<'a> Batch<'a> {
     pub(super) fn append(&mut self, append: &Append) -> Result<(), Fault> {
         append.holder.map_or(Ok(()), |holder| self.check_alive(holder))?;
         let id = append.run.as_bytes();
-        let (length, head, holder): (i64, i64, Option<i64>) = self
-            .db
-            .prepare_cached("SELECT length, head, holder FROM runs WHERE id = ?")?
-            .query_row([id], |row| row.try_into())
-            .optional()?
-            .ok_or(StoreError::Conflict)?;
-        if append.holder.is_some_and(|node| holder != Some(node.0)) {
-            return Err(StoreError::Fenced.into());
+        let holder = append.holder.map(|node| node.0);
+        let chained = self.execute(
+            "INSERT OR FAIL INTO commits (previous, body)
+             SELECT head, ?4 FROM runs WHERE id = ?1 AND length = ?2 AND (?3 IS NULL OR holder = ?3)",
+            params![id, count_column(append.position), holder, append.commit],
+        )?;
+        if chained == 0 {
+            let lost =
+                read::entry(self.db, append.run)?.is_some_and(|entry| holder.is_some() && entry.holder != holder);
+            return Err(if lost { StoreError::Fenced } else { StoreError::Conflict }.into());
         }
-        if length.cast_unsigned() != append.position {
-            return Err(StoreError::Conflict.into());
-        }
-
-        let head = self.add_commit(Some(head), &append.commit)?;
+        let head = self.db.last_insert_rowid();
         if let Some(Summary { status, live, busy, asking, wake_at }) = append.summary {
+            let holder = match holder {
+                None => read::entry(self.db, append.run)?.and_then(|entry| entry.holder),
+                checked => checked,
+            };
             let holder = holder_column(live, holder);
             self.execute(
                 "UPDATE OR FAIL runs

@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::Fault;
@@ -53,7 +54,7 @@ impl Writer {
         let (reply, answer) = oneshot::channel();
         if let Some((jobs, _)) = &self.0 {
             // A job that cannot be sent is dropped with its `reply`, which is reported below.
-            let _ = jobs.send(Box::new(Write { write, result: None, reply }));
+            let _ = jobs.send(Box::new(Write { write, result: None, reply, runtime: Handle::try_current().ok() }));
         }
         answer.await.unwrap_or_else(|_| Err(StoreError::unavailable("the thread that writes has stopped")))
     }
@@ -76,6 +77,9 @@ trait Job: Send {
     fn apply(&mut self, batch: &mut Batch<'_>) -> Result<(), Fault>;
 
     fn answer(self: Box<Self>, committed: Result<(), StoreError>);
+
+    /// Where its caller waits.
+    fn runtime(&self) -> Option<&Handle>;
 }
 
 struct Write<T, F> {
@@ -83,6 +87,7 @@ struct Write<T, F> {
     /// Held back until the commit. Even a refusal may rest on an earlier write of the same batch.
     result: Option<Result<T, StoreError>>,
     reply: oneshot::Sender<Result<T, StoreError>>,
+    runtime: Option<Handle>,
 }
 
 impl<T: Send, F: Fn(&mut Batch<'_>) -> Result<T, Fault> + Send> Job for Write<T, F> {
@@ -99,6 +104,23 @@ impl<T: Send, F: Fn(&mut Batch<'_>) -> Result<T, Fault> + Send> Job for Write<T,
         if let Some(result) = committed.err().map(Err).or(self.result) {
             let _ = self.reply.send(result);
         }
+    }
+
+    fn runtime(&self) -> Option<&Handle> {
+        self.runtime.as_ref()
+    }
+}
+
+/// Answers a batch. Waking a task from outside its runtime can take a system call, and no other write is made
+/// meanwhile. So callers that share a runtime are woken by one task there.
+fn answer(jobs: Vec<Box<dyn Job>>, committed: Result<(), StoreError>) {
+    let first = jobs.first().and_then(|job| job.runtime()).filter(|_| jobs.len() > 1);
+    let shared =
+        first.filter(|first| jobs.iter().all(|job| job.runtime().map(Handle::id) == Some(first.id()))).cloned();
+    let answer_each = move || jobs.into_iter().for_each(|job| job.answer(committed.clone()));
+    match shared {
+        Some(runtime) => drop(runtime.spawn(async { answer_each() })),
+        None => answer_each(),
     }
 }
 
@@ -187,7 +209,7 @@ impl Thread {
                 Err(about(&self.path, fault))
             }
         };
-        jobs.into_iter().for_each(|job| job.answer(committed.clone()));
+        answer(jobs, committed);
     }
 
     fn apply(
