@@ -3,7 +3,7 @@
 #
 #   PEERS_SECONDS        the length of each measured phase; default 10
 #   PASEO_BENCH_DIR      where stores go, on the disk to measure; default target/release
-#   PASEO_BENCH_POSTGRES the URL of an empty database; default one that .ci/setup/postgres.sh starts
+#   PASEO_BENCH_POSTGRES the URL of a spare database; default one that .ci/setup/postgres.sh starts
 set -eu
 cd "$(dirname "$0")/.."
 

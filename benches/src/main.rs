@@ -23,12 +23,12 @@ use tokio::runtime::{Builder, Runtime};
 enum Benchmark {
     /// The library on the three-step workload
     Engine {
-        /// The URL of an empty PostgreSQL database, to use in place of SQLite
+        /// The URL of a spare PostgreSQL database, to use in place of SQLite
         postgres: Option<String>,
     },
     /// The server on the three-step workload, then the command line on the store that this has filled
     Serve {
-        /// The URL of an empty PostgreSQL database, to use in place of SQLite
+        /// The URL of a spare PostgreSQL database, to use in place of SQLite
         postgres: Option<String>,
     },
     /// Signed webhooks against the server
