@@ -27,6 +27,7 @@
 mod acts;
 mod sample;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -167,20 +168,28 @@ impl DryRun {
                     updates.next().await.ok_or(Error::ShutDown)?;
                 }
                 (.., None) => {
+                    let mut answered = HashSet::new();
                     for request in view.open_requests() {
                         self.answer(engine, request).await?;
+                        answered.insert((request.number, request.votes.len()));
                     }
-                    self.follow(engine, &mut updates).await?;
+                    self.follow(engine, &mut updates, &answered).await?;
                 }
             }
         }
     }
 
     /// Answers requests until the run needs something else. A view costs as much as the run is long, so one is not
-    /// taken for every step.
-    async fn follow(&self, engine: &Engine, updates: &mut (impl Stream<Item = Update> + Unpin)) -> Result<(), Error> {
+    /// taken for every step. `answered` has the number, and the count of votes, of those that are old news.
+    async fn follow(
+        &self,
+        engine: &Engine,
+        updates: &mut (impl Stream<Item = Update> + Unpin),
+        answered: &HashSet<(u32, usize)>,
+    ) -> Result<(), Error> {
         loop {
             match updates.next().await.ok_or(Error::ShutDown)? {
+                Update::Request { request, .. } if answered.contains(&(request.number, request.votes.len())) => {}
                 Update::Request { request, .. } if request.is_open() => self.answer(engine, &request).await?,
                 Update::Step { status: StepStatus::Waiting, reason, .. } if !is_asking(reason.as_deref()) => break,
                 Update::Run { status, .. } if status.has_ended() || status == RunStatus::Suspended => break,
