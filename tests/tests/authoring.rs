@@ -174,3 +174,15 @@ fn check_warns_of_an_agent_that_this_machine_would_refuse_and_leaves_a_daemons_a
         }
     }
 }
+
+#[test]
+fn a_refused_fallback_does_not_hide_that_the_agent_runs_untrusted_text() {
+    let sandbox = Sandbox::new();
+    let agents = "{shell: {provider: command, options: {run: [sh]}}, odd: {provider: comand}}";
+    sandbox.write(".paseo/hub.yml", format!("environments: {{here: {{kind: local}}}}\nagents: {agents}"));
+    let step = "{id: a, environment: here, agent: shell, fallback: odd, prompt: '${{ paseo.prompt }}'}";
+    sandbox.write(".paseo/workflows/main.yml", format!("name: main\nsteps: [{step}]"));
+    let checked = sandbox.run(&["check", "--json"]).exits(1).json();
+    let codes: Vec<_> = checked["diagnostics"].as_array().unwrap().iter().map(|found| text(&found["code"])).collect();
+    assert_eq!(codes, ["refused-agent", "untrusted-code"]);
+}

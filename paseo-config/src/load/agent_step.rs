@@ -60,10 +60,7 @@ impl<'a> Lowering<'a> {
             background: node.flag("background").unwrap_or(false),
         };
         check_place(node, &lowered);
-        // What an agent needs to be told follows from settings that may be the very mistake.
-        if self.can_launch(node, &lowered) {
-            self.check_prompt(step, node, &lowered);
-        }
+        self.check_prompt(step, node, &lowered);
         Some(lowered)
     }
 
@@ -277,7 +274,7 @@ impl<'a> Lowering<'a> {
         Some(earlier)
     }
 
-    fn check_prompt(&self, step: usize, node: Node<'_>, lowered: &AgentStep) {
+    fn check_prompt(&self, step: usize, node: Node<'a>, lowered: &AgentStep) {
         let Some(at) = node.get("prompt") else { return };
         let agents = || lowered.agent.choices().chain(&lowered.fallback);
         let templates = || lowered.prompt.iter().filter_map(PromptBlock::template);
@@ -290,6 +287,10 @@ impl<'a> Lowering<'a> {
                 format!("`{program}` would run this prompt, which holds untrusted text"),
             )
             .help("give the agent's `options.run` a script, so that the prompt is its input");
+        }
+        // What an agent needs to be told follows from settings that may be the very mistake.
+        if !self.can_launch(node, lowered) {
+            return;
         }
         // A file may say anything by then, and an agent that finishes on stdout has no tools to be told of.
         if !agents().any(|agent| agent.has_tools()) || templates().count() < lowered.prompt.len() {
