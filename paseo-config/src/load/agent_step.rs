@@ -293,7 +293,7 @@ impl<'a> Lowering<'a> {
             return;
         }
         // A file may say anything by then, and an agent that finishes on stdout has no tools to be told of.
-        if !agents().any(|agent| agent.has_tools()) || templates().count() < lowered.prompt.len() {
+        if !agents().any(|agent| agent.has_tools()) || lowered.reads_files() {
             return;
         }
         let names = |tool| templates().any(|template| template.as_str().contains(tool));

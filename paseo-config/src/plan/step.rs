@@ -183,6 +183,13 @@ pub struct AgentStep {
     pub background: bool,
 }
 
+impl AgentStep {
+    /// Whether its prompt has a `file` block, which is read at each launch.
+    pub fn reads_files(&self) -> bool {
+        self.prompt.iter().any(|block| matches!(block, PromptBlock::File(_)))
+    }
+}
+
 /// A block of a prompt.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use paseo_config::{Plan, PromptBlock, StepKind, Workflow};
+use paseo_config::{Plan, StepKind, Workflow};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
@@ -72,7 +72,7 @@ impl From<InputError> for Ending {
 
 fn needs_machine(step: &StepKind) -> bool {
     match step {
-        StepKind::Agent(agent) => agent.prompt.iter().any(|block| matches!(block, PromptBlock::File(_))),
+        StepKind::Agent(agent) => agent.reads_files(),
         step => matches!(step, StepKind::Command(_)),
     }
 }

@@ -38,7 +38,7 @@ impl Turn<'_> {
             )
         })?;
         let context = step.reads_context && run.context.is_none() && run.origin.reply_to.is_some();
-        if files.is_none() && (context || step.prompt.iter().any(|block| matches!(block, PromptBlock::File(_)))) {
+        if files.is_none() && (context || step.reads_files()) {
             self.open(Work::Prepare { slot, context });
             return Ok(());
         }

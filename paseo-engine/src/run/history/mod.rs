@@ -180,8 +180,7 @@ impl Run {
 
     /// The path and text of each `file` block of a prompt that is being launched. The journal has only the whole.
     fn files_in(&self, slot: SlotRef, prompt: &str) -> Option<Vec<(String, String)>> {
-        let blocks = &self.agent_step(slot.step())?.prompt;
-        blocks.iter().find(|block| matches!(block, PromptBlock::File(_)))?;
+        let blocks = &self.agent_step(slot.step()).filter(|step| step.reads_files())?.prompt;
         let (mut paths, mut between, mut text) = (Vec::new(), Vec::new(), String::new());
         for (index, block) in blocks.iter().enumerate() {
             text.extend((index > 0).then_some('\n'));
